@@ -1,0 +1,1 @@
+"""Cloud nodes on EC2 and Compute Engine for an existing Slurm cluster."""

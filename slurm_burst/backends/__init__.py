@@ -1,0 +1,1 @@
+"""The clouds. Only this package names one."""

@@ -1,0 +1,108 @@
+"""What a cloud must provide: a Backend for the daemon, and a Setup for the admin's commands."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, Protocol
+
+from slurm_burst.backends.source import Source
+from slurm_burst.backends.types import Health, Instance, LaunchResult, Listing, Offering, Refusal, Shape
+
+# The same tag or label keys on every cloud. Queue and resource are for people and are never read back.
+CLUSTER_TAG = "slurm-burst-cluster"
+OWNER_TAG = "slurm-burst-owner"
+LAUNCH_TAG = "slurm-burst-launch"
+SOURCE_TAG = "slurm-burst-source"
+GROUP_TAG = "slurm-burst-group"
+QUEUE_TAG = "slurm-burst-queue"
+RESOURCE_TAG = "slurm-burst-resource"
+
+
+@dataclass(frozen=True, slots=True)
+class LaunchRequest:
+    """Instances have no node name. Each learns one from Slurm, once the daemon has bound it to a node."""
+
+    token: str  # a UUID; an equal request with the same token launches nothing new
+    source: Source
+    offerings: tuple[Offering, ...]  # those that may be used, best first
+    count: int
+    together: bool  # all in one zone, or none; otherwise as many as there are, anywhere
+    group: str = ""  # a placement group, to be made if missing; matches [a-z][a-z0-9-]{0,62}
+
+
+class Backend(Protocol):
+    """One location. Methods run on several threads at once, end in bounded time and raise only CloudError."""
+
+    def offerings(self, source: Source) -> list[Offering]:
+        """Every type and zone of the source, best first."""
+
+    def launch(self, request: LaunchRequest) -> LaunchResult:
+        """One try, without fallback. Instances may lack an address yet."""
+
+    def list_instances(self) -> Listing:
+        """All with this `cluster` name, of any owner and status. A page that fails, fails the whole."""
+
+    def look_up(self, instances: Sequence[Instance]) -> list[Instance]:
+        """These instances as they are now, gone or missing ones too. Omits those it cannot tell about."""
+
+    def terminate(self, instances: Sequence[Instance]) -> dict[str, Refusal]:
+        """Start to end these, and return the refusals by id. One refusal does not spare the others."""
+
+    def health(self, instances: Sequence[Instance]) -> dict[str, Health]:
+        """By id, those of these running instances that are impaired or due for maintenance."""
+
+    def console(self, instance: Instance) -> str: ...
+
+    def list_groups(self) -> list[str]:
+        """Placement groups with our cluster name and owner."""
+
+    def delete_group(self, name: str) -> None:
+        """One that is already gone is no error."""
+
+    def prices(self, source: Source, offerings: Sequence[Offering]) -> dict[Offering, float]:
+        """Per hour, for those that the cloud tells."""
+
+    def shapes(self, source: Source) -> list[Shape]:
+        """One for each of the source's types. Works before a managed template exists."""
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    level: Literal["error", "warning", "note"]
+    key: tuple[str | int, ...]  # the path of the setting; a Setup gives it from the source down
+    problem: str
+    fix: str
+
+
+@dataclass(frozen=True, slots=True)
+class Use:
+    """A source, with what its resource asks of it."""
+
+    source: Source
+    max_nodes: int
+    grouped: bool  # placement: cluster
+    node_script: str  # what a managed template runs at boot
+    secrets: tuple[str, ...] = ()  # in the cloud's secret store, that the node script reads
+
+
+@dataclass(frozen=True, slots=True)
+class Template:
+    name: str
+    body: Mapping[str, Any]  # JSON values; two templates are alike exactly if their bodies are equal
+
+
+class Setup(Protocol):
+    """One location, for `check` and `templates`. Raises only CloudError."""
+
+    def check(self, uses: Sequence[Use]) -> list[list[Finding]]:
+        """For each of this location's uses, what the cloud shows to be wrong with it."""
+
+    def wanted_template(self, use: Use) -> Template | None:
+        """None for a source with a pre-built template."""
+
+    def templates(self) -> list[Template]:
+        """The current version of each template made for this cluster."""
+
+    def put_template(self, template: Template) -> None:
+        """Make it, or a new version of it. Refuses a name that something else made."""
+
+    def delete_template(self, name: str) -> None: ...

@@ -1,0 +1,1 @@
+"""A cloud on this machine, whose instances are slurmd processes."""

@@ -1,0 +1,137 @@
+"""What crosses the seam between the backends and everything above them. No cloud's codes or SDK."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import Enum
+
+from slurm_burst.errors import BurstError
+
+
+@dataclass(frozen=True, slots=True, order=True)
+class Location:
+    """One region of one account: all that a backend needs to list and terminate there.
+
+    It outlives the config in the journal, so `access` names credentials and never holds them.
+    """
+
+    cloud: str
+    region: str
+    access: tuple[tuple[str, str], ...] = ()
+
+    def __str__(self) -> str:
+        return f"{self.cloud} {self.region}"
+
+
+@dataclass(frozen=True, slots=True)
+class Mark:
+    """What makes an instance ours. `owner` tells apart two clusters that share a `cluster` name."""
+
+    cluster: str
+    owner: str
+
+
+@dataclass(frozen=True, slots=True, order=True)
+class Offering:
+    type: str
+    zone: str
+    capacity: str
+    # A reserved window in epoch seconds; `closes_at` is when the cloud starts to take instances back.
+    opens_at: float = 0.0
+    closes_at: float = float("inf")
+
+
+class Cause(str, Enum):
+    """Why a cloud said no, by the response that it needs."""
+
+    NO_CAPACITY = "no capacity"
+    OVER_QUOTA = "over quota"
+    THROTTLED = "throttled"
+    MISCONFIGURED = "misconfigured"
+    UNREACHABLE = "unreachable"  # the request surely had no effect
+    UNKNOWN = "outcome unknown"  # it may have had one: repeat it with the same token
+
+
+@dataclass(frozen=True, slots=True)
+class Refusal:
+    cause: Cause
+    words: str  # the cloud's own: "Code: message"
+    offerings: frozenset[Offering] = frozenset()  # empty: all that were asked for
+
+
+class CloudError(BurstError):
+    """The only exception that leaves a backend."""
+
+    def __init__(self, cause: Cause, words: str) -> None:
+        super().__init__(words)
+        self.refusal = Refusal(cause, words)
+
+
+class Status(str, Enum):
+    PENDING = "pending"
+    RUNNING = "running"
+    ENDING = "ending"  # on its way to stopped or gone; may still run a job
+    STOPPED = "stopped"  # runs nothing, and still exists
+    GONE = "gone"  # the cloud positively says so
+    MISSING = "missing"  # the cloud knows no such instance, which the wrong credentials would also cause
+
+
+@dataclass(frozen=True, slots=True)
+class Instance:
+    id: str  # a valid host name that is never reused, and that the instance can read from its metadata
+    zone: str
+    type: str
+    capacity: str
+    status: Status
+    launched_at: float
+    owner: str
+    token: str  # of its launch
+    source: str  # the key of its source
+    group: str = ""  # its placement group
+    addresses: Mapping[str, str] = field(default_factory=dict)  # by kind: private, public, ipv6
+    words: str = ""  # why it stopped or ended, in the cloud's words
+    reclaimed: bool = False  # the cloud ended it for want of capacity, so its image is not at fault
+
+
+@dataclass(frozen=True, slots=True)
+class Listing:
+    instances: tuple[Instance, ...]
+    unreachable_zones: frozenset[str] = frozenset()
+
+
+@dataclass(frozen=True, slots=True)
+class LaunchResult:
+    """A definite answer. Fewer instances than asked for come with at least one refusal, weightiest first."""
+
+    instances: tuple[Instance, ...]
+    refusals: tuple[Refusal, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Health:
+    impaired: str = ""  # the failing check
+    maintenance_at: float | None = None  # when the cloud will next stop, reboot or end the instance
+
+
+@dataclass(frozen=True, slots=True)
+class Limits:
+    """What a cloud allows launches in one location."""
+
+    per_call: int
+    concurrent: int
+    burst: float = float("inf")  # a token bucket, counted in instances
+    per_second: float = float("inf")
+    group_size: int | None = None  # the most instances in one placement group
+
+
+@dataclass(frozen=True, slots=True)
+class Shape:
+    """An instance type as its operating system sees it, after the template's SMT and GPU settings."""
+
+    type: str
+    cpus: int
+    threads_per_core: int
+    memory_mib: int
+    architecture: str  # x86_64 or arm64
+    gpus: int = 0
+    gpu_model: str = ""  # lower case, as a GRES type: a100
+    gpu_maker: str = ""  # lower case: nvidia, amd

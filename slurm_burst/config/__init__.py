@@ -1,0 +1,1 @@
+"""Settings: the model, and reading it from YAML."""

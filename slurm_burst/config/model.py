@@ -1,0 +1,185 @@
+"""The config as the rest of the program sees it, with inheritance already applied."""
+
+from collections import Counter
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import Field, PrivateAttr
+
+from slurm_burst import hostlist
+from slurm_burst.backends.registry import AnySource
+from slurm_burst.backends.source import Source
+from slurm_burst.config.fields import Duration, Keyword, Many, Name, Section
+from slurm_burst.node.settings import NodeSetup
+
+# `conf` gives this feature to every node, so that one which has left the config is still known as ours.
+OUR_FEATURE = "slurm-burst"
+
+
+class Budget(Section):
+    """A launch that would pass a budget waits. Running jobs are spared."""
+
+    per_hour: float | None = Field(default=None, ge=0)
+    """The most that all instances together may cost in an hour."""
+    per_month: float | None = Field(default=None, ge=0)
+    """The most to spend in a calendar month (UTC), counting what running jobs are committed to."""
+
+
+class Inherited(Section):
+    """Settings that pass from the cluster to its queues, and from a queue to its resources."""
+
+    tags: dict[str, str] = {}
+    """Tags or labels for instances and their disks."""
+    node: NodeSetup = NodeSetup()
+    """What the node script does on an instance."""
+    defaults: dict[str, dict[str, Any]] = {}
+    """By cloud, any source settings: they apply to each source of that cloud that does not set them."""
+    boot_timeout: Duration = Field(default=600, gt=0)
+    """An instance whose slurmd has not registered after this long is replaced."""
+    keep_failed: Duration = 0
+    """Keep one instance per resource that failed to boot for this long, for debugging."""
+    keep_drained: Duration = 3600
+    """An idle node that an admin drained keeps its instance for at most this long."""
+    maintenance_lead: Duration = 86400
+    """Drain a node this long before the cloud's scheduled maintenance."""
+
+
+class Resource(Inherited):
+    """A set of alike nodes."""
+
+    nodes: Many[str] = ()
+    """The nodes' names, as a hostlist."""
+    max_nodes: int | None = Field(default=None, ge=1)
+    """Instead of `nodes`: this many, named QUEUE-RESOURCE-1 and up."""
+    static_nodes: int = Field(default=0, ge=0)
+    """How many of the first nodes are always on."""
+    placement: Keyword[Literal["none", "cluster"]] = "none"
+    """`cluster` gives each multi-node job a placement group or compact policy."""
+    mix_regions: bool = False
+    """Keep idle nodes in several regions at once. For one-node jobs only: Slurm may spread a job."""
+    sources: Many[AnySource] = Field(min_length=1)
+    """Where instances come from, tried in order within one resume."""
+
+    _place_in_config: tuple[str, str] = PrivateAttr(("", ""))
+
+    def bind(self, queue: str, name: str) -> None:
+        self._place_in_config = (queue, name)
+        seen: Counter[object] = Counter()
+        for source in self.sources:
+            seen[source.location] += 1
+            source.bind(queue, name, seen[source.location])
+
+    @cached_property
+    def queue(self) -> str:
+        return self._place_in_config[0]
+
+    @cached_property
+    def name(self) -> str:
+        return self._place_in_config[1]
+
+    @cached_property
+    def id(self) -> str:
+        return f"{self.queue}/{self.name}"
+
+    @cached_property
+    def node_names(self) -> tuple[str, ...]:
+        names = ",".join(self.nodes) or hostlist.numbered(self.queue, self.name, self.max_nodes or 0)
+        return tuple(hostlist.expand(names))
+
+    @cached_property
+    def static_names(self) -> frozenset[str]:
+        return frozenset(self.node_names[: self.static_nodes])
+
+
+class Queue(Inherited):
+    """A Slurm partition."""
+
+    resources: dict[Name, Resource] = Field(min_length=1)
+    budget: Budget = Budget()
+    idle_time: Duration = 300
+    """Slurm powers a node down after it has been idle for this long."""
+
+
+class SitePrograms(Section):
+    """The site's own power-save programs, which get the nodes that are not ours."""
+
+    resume: Path | None = None
+    suspend: Path | None = None
+    resume_fail: Path | None = None
+    prolog: Path | None = None
+    """The site's own PrologSlurmctld, which the gate runs first."""
+
+
+class SlurmAccess(Section):
+    """How to reach Slurm."""
+
+    client: Keyword[Literal["scontrol", "pyslurm"]] = "scontrol"
+    bin_dir: Path | None = None
+    """Where scontrol and squeue are, if not in a standard place."""
+    conf: Path | None = None
+    """slurm.conf. Default: $SLURM_CONF, else the one beside this file, else Slurm's own default."""
+
+
+class Sync(Section):
+    """The daemon's pace."""
+
+    interval: Duration = Field(default=5, gt=0)
+    """Between listings of a region that has instances. Grows with the fleet, to spare the read quota."""
+    health_interval: Duration = Field(default=30, gt=0)
+    """Between reads of health checks and scheduled maintenance."""
+    orphan_grace: Duration = 60
+    """An instance that no node claims is terminated after this long."""
+    backoff: Duration = Field(default=60, gt=0)
+    """How long a shortage, quota or boot failure first sets something aside. Doubles on each repeat."""
+    max_backoff: Duration = Field(default=900, gt=0)
+    """Where the doubling stops."""
+    boot_failures: int = Field(default=3, ge=1)
+    """This many in a row stop a resource, until one node boots as a probe."""
+    history: Duration = 400 * 86400
+    """How long the journal keeps jobs, instances and events."""
+
+
+class Metrics(Section):
+    """Prometheus metrics."""
+
+    port: int = Field(ge=1, le=65535)
+    address: str = "127.0.0.1"
+
+
+class Config(Inherited):
+    """The whole of slurm-burst.yaml."""
+
+    cluster: Name
+    """Marks what is ours in the cloud."""
+    state_dir: Path = Path("/var/lib/slurm-burst")
+    """The daemon's files, on a local disk. Created if missing."""
+    queues: dict[Name, Queue] = Field(min_length=1)
+    budget: Budget = Budget()
+    price_table: Path | None = None
+    """A CSV file of prices, for a cloud that tells none."""
+    site_programs: SitePrograms = SitePrograms()
+    gate: bool = True
+    """Start jobs as soon as their nodes are up, instead of at Slurm's next 30 s check."""
+    slurm: SlurmAccess = SlurmAccess()
+    sync: Sync = Sync()
+    metrics: Metrics | None = None
+
+    def model_post_init(self, context: Any, /) -> None:
+        for queue_name, queue in self.queues.items():
+            for name, resource in queue.resources.items():
+                resource.bind(queue_name, name)
+
+    @cached_property
+    def resources(self) -> dict[str, Resource]:
+        return {r.id: r for queue in self.queues.values() for r in queue.resources.values()}
+
+    @cached_property
+    def resource_of(self) -> dict[str, Resource]:
+        """By node name."""
+        return {node: resource for resource in self.resources.values() for node in resource.node_names}
+
+    @cached_property
+    def sources(self) -> dict[str, Source]:
+        """By key."""
+        return {source.key: source for resource in self.resources.values() for source in resource.sources}

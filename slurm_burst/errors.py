@@ -1,0 +1,2 @@
+class BurstError(Exception):
+    """A failure whose message is complete for an admin, so commands print it without a traceback."""

@@ -1,0 +1,81 @@
+"""Slurm hostlists, in scontrol's order and padding.
+
+The libraries for this are GPL or sort their result, and scontrol pairs lists by position.
+"""
+
+import re
+from collections.abc import Iterable
+from itertools import product
+from math import prod
+
+MAX_NODES = 1_000_000
+
+_TERM = re.compile(r"(?:[^\s,\[\]]|\[[^\[\]]*\])+")
+_BRACKET = re.compile(r"\[([^\[\]]*)\]")
+_RANGE = re.compile(r"\s*([0-9]{1,18})(?:-([0-9]{1,18}))?\s*")
+_DIGITS = "0123456789"
+
+
+class HostlistError(ValueError):
+    pass
+
+
+def expand(hostlist: str, limit: int = MAX_NODES) -> list[str]:
+    """Every name in a hostlist. One that holds more than `limit` is refused before any name is built."""
+    if "[" not in hostlist and "]" not in hostlist:
+        terms = hostlist.replace(",", " ").split()
+    elif _TERM.sub("", hostlist).replace(",", "").strip():
+        raise HostlistError(f"{hostlist[:60]!r} has an unmatched bracket")
+    else:
+        terms = _TERM.findall(hostlist)
+    names: list[str] = []
+    for term in terms:
+        parts = _BRACKET.split(term)
+        brackets = [_ranges(body) for body in parts[1::2]]
+        if len(names) + prod(sum(len(span) for span, _ in ranges) for ranges in brackets) > limit:
+            raise HostlistError(f"{hostlist[:60]!r} holds more than {limit:,} nodes")
+        choices = [[parts[0]]]
+        for ranges, text in zip(brackets, parts[2::2], strict=True):
+            choices.append([str(number).zfill(width) + text for span, width in ranges for number in span])
+        names += map("".join, product(*choices))
+    return names
+
+
+def _ranges(body: str) -> list[tuple[range, int]]:
+    ranges = []
+    for piece in body.split(","):
+        match = _RANGE.fullmatch(piece)
+        if not match or int(match[2] or match[1]) < int(match[1]):
+            raise HostlistError(f"[{body[:60]}] is not a list of rising ranges, such as [1-4,7]")
+        ranges.append((range(int(match[1]), int(match[2] or match[1]) + 1), len(match[1])))
+    return ranges
+
+
+def fold(names: Iterable[str]) -> str:
+    """A hostlist that expands to these names, in this order."""
+    groups: list[tuple[str, list[list[str]]]] = []
+    for name in names:
+        prefix = name.rstrip(_DIGITS)
+        number = name[len(prefix) :]
+        if not number or len(number) > 18:
+            groups.append((name, []))
+        elif not groups or groups[-1][0] != prefix or not groups[-1][1]:
+            groups.append((prefix, [[number, number]]))
+        else:
+            runs = groups[-1][1]
+            first, last = runs[-1]
+            if number == str(int(last) + 1).zfill(len(first)):
+                runs[-1][1] = number
+            else:
+                runs.append([number, number])
+    return ",".join(prefix + _bracket(runs) for prefix, runs in groups)
+
+
+def _bracket(runs: list[list[str]]) -> str:
+    body = ",".join(first if first == last else f"{first}-{last}" for first, last in runs)
+    return body if not body or body.isdigit() else f"[{body}]"
+
+
+def numbered(queue: str, resource: str, count: int | str) -> str:
+    """The hostlist that `max_nodes` stands for."""
+    return f"{queue}-{resource}-[1-{count}]"

@@ -1,0 +1,114 @@
+"""What is read from and asked of a Slurm controller, whichever client talks to it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal, Protocol
+
+from slurm_burst.errors import BurstError
+
+# Starts every reason and comment that we write, which is how ours are told from an admin's.
+OURS = "slurm-burst: "
+
+
+class SlurmError(BurstError):
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class Node:
+    name: str
+    state: frozenset[str]  # the base state and flags as scontrol spells them: IDLE, CLOUD, POWERED_DOWN
+    address: str = ""
+    hostname: str = ""
+    instance_id: str = ""
+    reason: str = ""
+    reason_at: float = 0.0
+    features: frozenset[str] = frozenset()
+    partitions: frozenset[str] = frozenset()
+    cpus: int = 1
+    memory_mib: int = 1
+
+    @property
+    def busy(self) -> bool:
+        return not self.state.isdisjoint(("ALLOCATED", "MIXED"))
+
+    @property
+    def powered(self) -> bool:
+        """Slurm takes it to be switched on and booted."""
+        return self.state.isdisjoint(("POWERED_DOWN", "POWERING_UP", "POWERING_DOWN"))
+
+    @property
+    def out_of_service(self) -> bool:
+        return not self.state.isdisjoint(("DOWN", "DRAIN", "FAIL"))
+
+
+@dataclass(frozen=True, slots=True)
+class Job:
+    id: int  # each array task that has started has its own
+    state: str  # PENDING, CONFIGURING, RUNNING, COMPLETING, COMPLETED, ...
+    nodes: tuple[str, ...] = ()
+    partitions: tuple[str, ...] = ()
+    array_id: int = 0  # the id of its array, or its own
+    array_task: str = ""
+    user: str = ""
+    account: str = ""
+    batch: bool = True
+    requeue: bool = True
+    restarts: int = 0
+    cpus: int = 1  # allocated, over all its nodes
+    exclusive: bool = False
+    time_limit: float | None = None  # seconds; None is unlimited
+    submitted_at: float = 0.0
+    started_at: float = 0.0  # for a job that has nodes or has ended
+    ends_at: float = 0.0  # the real end of a finished job
+    reason: str = ""  # Slurm's, for a pending job: Resources, BeginTime, ...
+    comment: str = ""  # AdminComment
+
+    @property
+    def active(self) -> bool:
+        return self.state in ("CONFIGURING", "RUNNING", "SUSPENDED", "STOPPED")
+
+
+@dataclass(frozen=True, slots=True)
+class Binding:
+    """Tells Slurm where a node is, and so tells the instance which node it is."""
+
+    node: str
+    address: str
+    instance_id: str
+    instance_type: str
+
+
+NodeChange = Literal[
+    "DOWN", "DRAIN", "RESUME", "POWER_UP", "POWER_DOWN", "POWER_DOWN_ASAP", "POWER_DOWN_FORCE"
+]
+
+
+class Controller(Protocol):
+    """Every method raises SlurmError when Slurm cannot be reached or refuses."""
+
+    def settings(self) -> Mapping[str, str]:
+        """The running configuration, keyed as `scontrol show config` spells it."""
+
+    def in_charge(self) -> bool:
+        """False if the slurmctld in charge is on another host of a controller pair."""
+
+    def nodes(self) -> Mapping[str, Node]: ...
+
+    def jobs(self) -> Mapping[int, Job]:
+        """All that slurmctld holds, recently finished ones too."""
+
+    def bind(self, bindings: Sequence[Binding]) -> None:
+        """Set NodeAddr, NodeHostName to the instance id, and InstanceId and InstanceType where they exist."""
+
+    def change_nodes(self, names: Sequence[str], state: NodeChange, reason: str = "") -> None: ...
+
+    def comment_jobs(self, ids: Sequence[int], comment: str) -> None: ...
+
+    def allow_requeue(self, ids: Sequence[int], allowed: bool) -> None: ...
+
+    def start_jobs_after(self, ids: Sequence[int], delay: float) -> None:
+        """Set when pending jobs become eligible. A delay of 0 lifts the hold that follows a requeue."""
+
+    def reserve(self, name: str, nodes: Sequence[str], start: float) -> None:
+        """Make or move an endless reservation, so that no job that would run past `start` begins."""

@@ -1,0 +1,230 @@
+"""What the EC2 and Compute Engine stand-ins share: machines, capacity, faults and the HTTP server."""
+
+import itertools
+import threading
+import time
+from contextlib import suppress
+from dataclasses import dataclass, field
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+_addresses = itertools.count()
+
+
+@dataclass
+class Machine:
+    id: str  # what the backend calls the instance
+    type: str
+    zone: str
+    capacity: str
+    tags: dict
+    address: str
+    created_at: float
+    state: str = "running"  # running, ending, stopped or gone
+    ended_by: str = ""  # api, hand, reclaim or guest
+    ended_at: float | None = None
+    boot_script: str = ""  # user data or startup-script
+    console: str = ""
+    spot_notice: bool = False
+    impaired: bool = False
+    maintenance_at: float | None = None
+    protected: bool = False
+    details: dict = field(default_factory=dict)  # the cloud's own
+
+
+@dataclass(frozen=True)
+class Call:
+    at: float
+    action: str  # the cloud's name for it
+    kind: str  # launch, list, terminate or other
+
+
+class _Server(ThreadingHTTPServer):
+    request_queue_size = 512
+
+    def handle_error(self, request, client_address):
+        """Clients are killed in mid-call on purpose."""
+
+
+class StandIn:
+    """A stateful cloud on loopback. Tests set the attributes under "faults" at any time."""
+
+    cloud: str
+    zones: tuple
+    types: tuple
+
+    def __init__(self):
+        self.lock = threading.RLock()
+        self.machines = {}
+        self.groups = {}  # placement groups or policies, by name
+        self.secrets = {}
+        self.calls = []
+        self.errors = []  # requests that broke the cloud's contract, and the stand-in's own crashes
+        self.on_boot = self.on_halt = lambda machine: None
+        # Seconds.
+        self.launch_latency = self.call_latency = self.ending_time = 0.0
+        # Faults.
+        self.quota = None  # the most live machines
+        self.denied = set()  # kinds or actions that lack permission
+        self.lost_replies = 0  # this many launches take effect, and then the connection drops
+        self.listing_lag = 0.0  # a machine younger than this is not listed
+        self.address_lag = 0.0  # a machine younger than this shows no address
+        self.empty_listings = False
+        self.hanging = False  # API calls get no answer
+        self._stock = []
+        self._closed = threading.Event()
+        self._api = self._serve(self._answer_api)
+        self._guest = self._serve(self.handle_guest)
+        self.url = f"http://127.0.0.1:{self._api.server_port}"
+        self.guest_url = f"http://127.0.0.1:{self._guest.server_port}"
+
+    # Each cloud provides these.
+
+    def source(self, **settings):
+        """A source for the config, on a pre-built template that this stand-in has."""
+        raise NotImplementedError
+
+    def environment(self):
+        """Dummy credentials for the SDK."""
+        raise NotImplementedError
+
+    def handle_api(self, request, body):
+        """Returns (status, headers, bytes), or None to drop the connection. Calls `record` first."""
+        raise NotImplementedError
+
+    def handle_guest(self, request, body):
+        """The same for what machines reach: /MACHINE_ID/ followed by the metadata server's own path."""
+        raise NotImplementedError
+
+    # For the clouds.
+
+    def record(self, action, kind):
+        self.calls.append(Call(time.time(), action, kind))
+        time.sleep(self.launch_latency if kind == "launch" else self.call_latency)
+
+    def room(self, type, zone, capacity):
+        """How many more machines this pool can give."""
+        asked = {"type": type, "zone": zone, "capacity": capacity}
+        rooms = [
+            count - sum(all(getattr(m, k) == v for k, v in pool.items()) for m in self.live())
+            for pool, count in self._stock
+            if pool.items() <= asked.items()
+        ]
+        return max(0, min(rooms, default=10**9))
+
+    def create(self, id, type, zone, capacity, tags, **fields):
+        number = next(_addresses)
+        address = f"127.{1 + number // 62500}.{number // 250 % 250}.{1 + number % 250}"
+        machine = Machine(id, type, zone, capacity, dict(tags), address, time.time(), **fields)
+        with self.lock:
+            self.machines[id] = machine
+        self.on_boot(machine)
+        return machine
+
+    # For tests.
+
+    def metadata_url(self, machine):
+        return f"{self.guest_url}/{machine.id}"
+
+    def live(self):
+        """Every machine that still exists."""
+        with self.lock:
+            return [machine for machine in self.machines.values() if machine.state != "gone"]
+
+    def count(self, kind):
+        return sum(call.kind == kind for call in self.calls)
+
+    def set_stock(self, count, **pool):
+        """Cap the live machines that match any of type=, zone= and capacity=. None lifts the cap."""
+        self._stock = [entry for entry in self._stock if entry[0] != pool]
+        if count is not None:
+            self._stock.append((pool, count))
+
+    def end(self, id, by="hand", state="gone"):
+        """Terminate a machine, or with state="stopped" stop it."""
+        with self.lock:
+            machine = self.machines[id]
+            if machine.state == "gone":
+                return
+            machine.state, machine.ended_by = "ending", machine.ended_by or by
+
+        def finish():
+            self.on_halt(machine)
+            with self.lock:
+                if machine.state != "gone":
+                    machine.state, machine.ended_at = state, time.time()
+
+        if self.ending_time:
+            timer = threading.Timer(self.ending_time, finish)
+            timer.daemon = True
+            timer.start()
+        else:
+            finish()
+
+    def go_offline(self):
+        """Refuse API connections. Machines run on."""
+        self._stop(self._api)
+
+    def go_online(self):
+        self._api = self._serve(self._answer_api, self._api.server_port)
+
+    def close(self):
+        self._closed.set()
+        self._stop(self._api)
+        self._stop(self._guest)
+
+    def _answer_api(self, request, body):
+        if self.hanging:
+            while self.hanging and not self._closed.wait(0.05):
+                pass
+            return None
+        return self.handle_api(request, body)
+
+    def _serve(self, answer, port=0):
+        errors = self.errors
+
+        class Handler(BaseHTTPRequestHandler):
+            protocol_version = "HTTP/1.1"
+            disable_nagle_algorithm = True
+
+            def setup(self):
+                super().setup()
+                self.server.connections.add(self.connection)
+
+            def finish(self):
+                self.server.connections.discard(self.connection)
+                super().finish()
+
+            def respond(self):
+                body = self.rfile.read(int(self.headers.get("Content-Length") or 0))
+                try:
+                    reply = answer(self, body)
+                except Exception as error:
+                    errors.append(f"{self.command} {self.path}: {error!r}")
+                    raise
+                if reply is None:
+                    self.close_connection = True
+                    return
+                status, headers, payload = reply
+                self.send_response(status)
+                for key, value in {**headers, "Content-Length": len(payload)}.items():
+                    self.send_header(key, str(value))
+                self.end_headers()
+                self.wfile.write(payload)
+
+            do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = respond
+
+            def log_message(self, *arguments):
+                pass
+
+        server = _Server(("127.0.0.1", port), Handler)
+        server.connections = set()
+        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
+        return server
+
+    @staticmethod
+    def _stop(server):
+        server.shutdown()
+        server.server_close()
+        for connection in list(server.connections):
+            with suppress(OSError):
+                connection.shutdown(2)
