@@ -1,0 +1,30 @@
+import click
+
+from slurm_burst.cli._options import config_option
+from slurm_burst.config.load import load_config
+from slurm_burst.config.model import Config
+from slurm_burst.errors import BurstError
+from slurm_burst.node.script import render
+from slurm_burst.node.settings import NodeSetup
+
+
+@click.command()
+@click.argument("resource", required=False)
+@config_option
+def command(resource: str | None, config_path: str) -> None:
+    """Print the script that makes an instance a node.
+
+    Use it as a launch template's user data or an instance template's startup-script. RESOURCE is
+    NAME or QUEUE/NAME, and is needed only where resources differ in their `node` settings.
+    """
+    click.echo(render(_setup_of(load_config(config_path), resource)), nl=False)
+
+
+def _setup_of(config: Config, wanted: str | None) -> NodeSetup:
+    matches = [r for r in config.resources.values() if wanted in (None, r.id, r.name)]
+    if not matches:
+        raise BurstError(f"there is no resource {wanted!r}; the config has {', '.join(config.resources)}")
+    if any(resource.node != matches[0].node for resource in matches):
+        names = ", ".join(resource.id for resource in matches)
+        raise BurstError(f"these resources differ in their `node` settings, so name one: {names}")
+    return matches[0].node

@@ -1,0 +1,93 @@
+# From an instance id to a registered slurmd.
+telling='munge|credential|authenticat|version|clock|fatal'
+
+# Sets `found` to the node that has this instance, and `count` to how many nodes were read.
+# In the long form, free text starts its own line after NodeHostName and State, and before InstanceId.
+# 22.05 leaves the id on a powered-down node, which a slurmd would bring back to life.
+look_up() {
+    found=
+    count=0
+    scontrol -a show nodes >"$run/nodes" 2>"$run/error" || return
+    awk -v id="$id" '
+        /^NodeName=/ && !last { node = substr($1, 10); count++ }
+        /^   NodeAddr=/ && !(node in state) && $2 == "NodeHostName=" id { named[node] = 2 }
+        /^   State=/ && !(node in state) { state[node] = $1 }
+        /^   InstanceId=/ && $1 == "InstanceId=" id && !(node in named) { named[node] = 1 }
+        { last = NF }
+        END {
+            for (node in named) if (state[node] !~ /POWER(ED|ING)_DOWN/) { n[named[node]]++; by[named[node]] = node }
+            best = n[2] ? 2 : 1
+            print count + 0, (n[best] == 1 ? by[best] : "")
+        }' "$run/nodes" >"$run/found"
+    rm "$run/nodes"
+    read -r count found <"$run/found"
+}
+
+# Sets `state`, `place` and `reason`. Unlike scontrol, sinfo asks slurmctld for just the one node.
+read_node() {
+    sinfo -ahN -n "$name" -O 'StateComplete:0|,NodeHost:0 ,NodeAddr:0|,Reason:0' >"$run/node.$1" 2>/dev/null &&
+        IFS='|' read -r state place reason <"$run/node.$1"
+}
+
+# Whether Slurm still has this instance on its node. A registration may replace the id in NodeHostName,
+# so what Slurm showed right after it counts too.
+still_named() {
+    [ "$name" ] && read_node named || return
+    case $state in *powered_down* | *powering_down*) return 1 ;; esac
+    [ "${place% *}" = "$id" ] || [ "$id $name $place" = "$(cat "$dir/registered")" ]
+} 2>/dev/null
+
+wait_for_name() {
+    # After a reboot. An image made from a node holds another instance's file.
+    [ -f "$dir/registered" ] && read -r was name _ <"$dir/registered" && [ "$was" = "$id" ] && still_named && return
+    name=
+    delay=0
+    read_at=$(now)
+    reported=
+    while :; do
+        if look_up; then
+            read_at=$(now)
+        elif [ ! "$reported" ] && [ $(($(now) - read_at)) -ge "$patience" ]; then
+            reported=1
+            failed 'ask Slurm' "$run/error" "$telling"
+        fi
+        name=$found
+        [ "$name" ] && return
+        overdue && end_instance
+        # A read costs slurmctld more in a bigger cluster, so the first pause grows with it.
+        delay=$(awk -v d="$delay" -v n="$count" 'BEGIN { d = d ? d * 1.5 : .3 + n / 2500; print (d > 30 ? 30 : d) }')
+        nap "$delay"
+    done
+}
+
+# Stays until slurmd ends.
+run_slurmd() {
+    # With -b on a restart, slurmctld would take it for a reboot and kill the node's jobs.
+    [ -e "$run/slurmd.pid" ] || set -- -b "$@"
+    # `&` makes a shell ignore SIGINT and SIGQUIT, and jobs would inherit that.
+    unblock=--default-signal
+    env $unblock true 2>/dev/null || unblock=
+    env $unblock setsid slurmd -D -N "$name" "$@" >"$dir/slurmd.log" 2>&1 &
+    echo $! >"$run/slurmd.pid"
+    wait $!
+    code=$?
+    mkdir "$run/ended" 2>/dev/null && failed "slurmd exited with $code" "$dir/slurmd.log" "$telling"
+}
+
+await_registration() {
+    since=$(now)
+    delay=2
+    while nap $delay && [ ! -d "$run/ended" ]; do
+        read_node joined && case $state in
+            *invalid_reg*) say "FAILED: register: $reason"; return ;;
+            *powering_up* | *not_responding*) ;;
+            *powered_down* | *powering_down*) return ;;
+            *) echo "$id $name $place" >"$dir/registered"; return ;;
+        esac
+        if [ $(($(now) - since)) -ge "$patience" ]; then
+            failed register "$dir/slurmd.log" "$telling"
+            return
+        fi
+        delay=$((delay < 8 ? delay * 2 : 16))
+    done
+}
