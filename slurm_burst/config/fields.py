@@ -3,7 +3,7 @@
 import re
 from typing import Annotated, Any, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 _AMOUNT = r"([0-9]+(?:\.[0-9]+)?)\s*(s|secs?|seconds?|m|mins?|minutes?|h|hrs?|hours?|d|days?)"
@@ -28,7 +28,25 @@ def _seconds(value: Any) -> Any:
     return sum(float(amount) * _UNITS[unit[0]] for amount, unit in re.findall(_AMOUNT, text))
 
 
+def _mebibytes(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    match = re.fullmatch(r"([0-9]{1,12}(?:\.[0-9]+)?)\s*(?:([mgt])(?:i?b)?)?", value.strip().lower())
+    if not match:
+        raise ValueError(f"{value[:60]!r} is not an amount of memory; write it like 30000M or 30G")
+    return int(float(match[1]) * 1024 ** "mgt".index(match[2] or "m"))
+
+
+def _name(value: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,62}", value):
+        fix = "use up to 63 letters, digits, - _ and ., starting with a letter or digit"
+        raise ValueError(f"{value[:80]!r} is not a valid name; {fix}")
+    return value
+
+
 def _as_list(value: Any) -> Any:
+    if isinstance(value, str) and re.fullmatch(r"[\w.-]+(, *[\w.-]+)+", value):
+        return re.split(", *", value)
     return value if isinstance(value, list | tuple) else [value]
 
 
@@ -40,4 +58,5 @@ def keyword(value: Any) -> Any:
 Duration = Annotated[float, BeforeValidator(_seconds), Field(ge=0)]
 Many = Annotated[tuple[T, ...], BeforeValidator(_as_list)]
 Keyword = Annotated[T, BeforeValidator(keyword)]
-Name = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]*$", max_length=63)]
+Memory = Annotated[int, BeforeValidator(_mebibytes), Field(ge=1)]
+Name = Annotated[str, AfterValidator(_name)]

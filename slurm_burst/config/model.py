@@ -1,20 +1,29 @@
 """The config as the rest of the program sees it, with inheritance already applied."""
 
+import re
 from collections import Counter
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import Field, PrivateAttr
+from pydantic import Field, PrivateAttr, field_validator
 
 from slurm_burst import hostlist
 from slurm_burst.backends.registry import AnySource
 from slurm_burst.backends.source import Source
-from slurm_burst.config.fields import Duration, Keyword, Many, Name, Section
+from slurm_burst.config.fields import Duration, Keyword, Many, Memory, Name, Section
+from slurm_burst.config.locate import DEFAULT_STATE_DIR
 from slurm_burst.node.settings import NodeSetup
 
 # `conf` gives this feature to every node, so that one which has left the config is still known as ours.
 OUR_FEATURE = "slurm-burst"
+
+_DERIVED_PARTITION_SETTINGS = {
+    "partitionname": "rename the queue instead",
+    "nodes": "set each resource's nodes instead",
+    "suspendtime": "set idle_time instead",
+    "resumetimeout": "set boot_timeout instead",
+}
 
 
 class Budget(Section):
@@ -60,6 +69,22 @@ class Resource(Inherited):
     """Keep idle nodes in several regions at once. For one-node jobs only: Slurm may spread a job."""
     sources: Many[AnySource] = Field(min_length=1)
     """Where instances come from, tried in order within one resume."""
+    max_vcpus: int | None = Field(default=None, ge=1)
+    """A cap on the vCPUs of all its instances together. `conf` declares only as many nodes as fit."""
+    cpus: int | None = Field(default=None, ge=1, le=65533)
+    """CPUs to declare. Default: the fewest of any type. With `memory` too, `conf` asks no cloud."""
+    memory: Memory | None = None
+    """RealMemory to declare, exactly. Default: the least of any type, less headroom."""
+    threads_per_core: int | None = Field(default=None, ge=1)
+    """ThreadsPerCore to declare. Default: that of the types, or 1 if no cloud is asked."""
+    gpus: int | None = Field(default=None, ge=0)
+    """GPUs to declare. Default: the fewest of any type, or none if no cloud is asked."""
+    gpu_model: Name | None = None
+    """The GPUs' GRES type. Default: the model, if all types have the same."""
+    features: Many[Name] = ()
+    """Features for `--constraint`, besides `slurm-burst` and the resource's name."""
+    weight: int | None = Field(default=None, ge=0, le=4294967280)
+    """Slurm picks nodes of lower weight first. Default: 1000 for the first resource, 1010 for the next..."""
 
     _place_in_config: tuple[str, str] = PrivateAttr(("", ""))
 
@@ -96,17 +121,34 @@ class Queue(Inherited):
     """A Slurm partition."""
 
     resources: dict[Name, Resource] = Field(min_length=1)
+    """By name. Slurm prefers those that come first."""
     budget: Budget = Budget()
-    idle_time: Duration = 300
+    """For this queue alone, within the cluster's budget."""
+    idle_time: Duration = Field(default=300, ge=1, le=365 * 86400)
     """Slurm powers a node down after it has been idle for this long."""
+    partition: dict[Name, str] = {}
+    """More settings for its PartitionName line, as slurm.conf spells them: `{MaxTime: 2-00:00:00}`."""
+
+    @field_validator("partition")
+    @classmethod
+    def _fits_the_line(cls, settings: dict[str, str]) -> dict[str, str]:
+        for key, value in settings.items():
+            if fix := _DERIVED_PARTITION_SETTINGS.get(key.lower()):
+                raise ValueError(f"`conf` sets {key} itself; {fix}")
+            if not re.fullmatch(r"[\w.,:=/+*@%\[\]-]+", value, re.ASCII):
+                raise ValueError(f"{key} cannot be {value[:60]!r}; give one word, or a list with commas only")
+        return settings
 
 
 class SitePrograms(Section):
     """The site's own power-save programs, which get the nodes that are not ours."""
 
     resume: Path | None = None
+    """The site's own ResumeProgram."""
     suspend: Path | None = None
+    """The site's own SuspendProgram."""
     resume_fail: Path | None = None
+    """The site's own ResumeFailProgram."""
     prolog: Path | None = None
     """The site's own PrologSlurmctld, which the gate runs first."""
 
@@ -115,6 +157,7 @@ class SlurmAccess(Section):
     """How to reach Slurm."""
 
     client: Keyword[Literal["scontrol", "pyslurm"]] = "scontrol"
+    """`pyslurm` needs the extra of that name, compiled for the cluster's Slurm release."""
     bin_dir: Path | None = None
     """Where scontrol and squeue are, if not in a standard place."""
     conf: Path | None = None
@@ -144,7 +187,9 @@ class Metrics(Section):
     """Prometheus metrics."""
 
     port: int = Field(ge=1, le=65535)
+    """The daemon serves /metrics on this port."""
     address: str = "127.0.0.1"
+    """The address to listen on."""
 
 
 class Config(Inherited):
@@ -152,10 +197,12 @@ class Config(Inherited):
 
     cluster: Name
     """Marks what is ours in the cloud."""
-    state_dir: Path = Path("/var/lib/slurm-burst")
+    state_dir: Path = Path(DEFAULT_STATE_DIR)
     """The daemon's files, on a local disk. Created if missing."""
     queues: dict[Name, Queue] = Field(min_length=1)
+    """By name, which is also that of the Slurm partition."""
     budget: Budget = Budget()
+    """For the whole cluster."""
     price_table: Path | None = None
     """A CSV file of prices, for a cloud that tells none."""
     site_programs: SitePrograms = SitePrograms()

@@ -1,0 +1,135 @@
+"""Reads the config, or says all that is wrong with it: each mistake with its file, line, key and fix."""
+
+from collections.abc import Iterable, Iterator
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from slurm_burst.backends.registry import PACKAGES, AnySource
+from slurm_burst.config.conform import Conformer, suggestion
+from slurm_burst.config.document import Document, Key, Mistake, Value, read_file
+from slurm_burst.config.fields import keyword
+from slurm_burst.config.inherit import inherit
+from slurm_burst.config.model import Config
+from slurm_burst.config.rules import node_mistakes, source_mistakes
+from slurm_burst.errors import BurstError
+
+_MOST_SHOWN = 50
+_MAPPING = "write `key: value` lines, indented below it"
+_FIXES = {
+    "model_type": _MAPPING,
+    "model_attributes_type": _MAPPING,
+    "dict_type": _MAPPING,
+    "string_type": "give one value, and quote it if it holds { [ or a colon",
+    "bool_parsing": "write true or false",
+    "int_parsing": "write a whole number in digits only, such as 1000",
+    "float_parsing": "write a number without a unit, currency or comma, such as 1200.50",
+}
+
+
+class ConfigError(BurstError):
+    def __init__(self, message: str, mistakes: Iterable[Mistake] = ()) -> None:
+        super().__init__(message)
+        self.mistakes = tuple(mistakes)
+
+
+def load_config(path: str) -> Config:
+    return parse_config(read_config(path), path)
+
+
+def read_config(path: str) -> bytes:
+    try:
+        return read_file(path)
+    except FileNotFoundError as error:
+        fix = "Write one with `slurm-burst init`, or name yours with --config."
+        raise ConfigError(f"There is no config at {path}. {fix}") from error
+    except OSError as error:
+        raise ConfigError(f"Cannot read the config {path}: {error.strerror}.") from error
+
+
+def parse_config(data: bytes, path: str) -> Config:
+    """`path` names the file in messages, and relative paths start at its directory."""
+    document = Document(data)
+    if not document.whole:
+        raise _refusal(document.mistakes, path)
+    if not document.root.entries:
+        fix = "start with `cluster: NAME`; `slurm-burst init` writes an example"
+        raise _refusal([Mistake(1, (), "the file holds no `key: value` settings", fix)], path)
+    root, conformer = inherit(document.root), Conformer(path)
+    mistakes = [*document.mistakes, *_default_mistakes(document.root, conformer)]
+    try:
+        config = Config.model_validate(conformer.data(root, Config))
+        mistakes += source_mistakes(config, root)
+    except ValidationError as error:
+        mistakes += (_translate(details, root) for details in error.errors() if not _follows(details))
+    except Mistake as mistake:
+        raise _refusal([mistake], path) from None
+    if mistakes := [*conformer.mistakes, *node_mistakes(root), *mistakes]:
+        raise _refusal(mistakes, path)
+    return config
+
+
+def place(path: str, line: int, key: Key) -> str:
+    """Such as `slurm-burst.yaml:12: queues.cpu.resources.c16.sources[0].region`."""
+    dotted = "".join(f"[{step}]" if isinstance(step, int) else f".{step[:64]}" for step in key)
+    return f"{path}:{line}: {printable(dotted.removeprefix('.'))}".removesuffix(": ")
+
+
+def printable(text: str) -> str:
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def _default_mistakes(root: Value, conformer: Conformer) -> Iterator[Mistake]:
+    """Keys under `defaults` are checked even where no source takes them up."""
+    queues = root["queues"].entries.values()
+    for level in (root, *queues, *(r for queue in queues for r in queue["resources"].entries.values())):
+        for cloud, settings in level["defaults"].entries.items():
+            if cloud not in PACKAGES:
+                yield Mistake(settings.line, settings.key, "unknown cloud", suggestion(cloud, list(PACKAGES)))
+            elif settings.entries:
+                source = settings.entries | {"cloud": Value(cloud, settings.key, settings.line)}
+                conformer.data(Value(source, settings.key, settings.line), AnySource)
+
+
+def _follows(error: ErrorDetails) -> bool:
+    """Pydantic also calls a list too short when it has refused its items."""
+    return error["type"] == "too_short" and bool(error["input"]) and not error["ctx"]["actual_length"]
+
+
+def _translate(error: ErrorDetails, root: Value) -> Mistake:
+    value, kind, given = root.nearest(error["loc"]), error["type"], error["input"]
+    context = error.get("ctx", {})
+    if kind in ("missing", "union_tag_not_found"):
+        name = error["loc"][-1] if kind == "missing" else context["discriminator"].strip("'")
+        return Mistake(value.line, (*value.key, name), "is missing", f"add `{name}:`")
+    if kind == "union_tag_invalid":
+        value, given = value[context["discriminator"].strip("'")], context["tag"]
+    if kind in ("literal_error", "union_tag_invalid") and isinstance(given, str):
+        choices = (context.get("expected") or context["expected_tags"]).replace(" or ", ", ")
+        fix = suggestion(keyword(given), choices.replace("'", "").split(", "))
+        return Mistake(value.line, value.key, f"{given[:60]!r} is not a choice here", fix)
+    if kind == "value_error":
+        problem, _, fix = str(context["error"]).partition("; ")
+        return Mistake(value.line, value.key, problem, fix)
+    if kind == "too_short":
+        return Mistake(value.line, value.key, "has too few entries", f"give at least {context['min_length']}")
+    shown = {dict: "a mapping", list: "a list", type(None): "nothing"}.get(type(given), repr(given)[:60])
+    fix = _FIXES.get(kind) or "it " + error["msg"].partition(" ")[2]
+    return Mistake(value.line, value.key, f"cannot be {shown}", fix)
+
+
+def _refusal(mistakes: list[Mistake], path: str) -> ConfigError:
+    # An inherited mistake turns up once for each heir, and a refused value may then also count as missing.
+    first: dict[tuple[Key, int], Mistake] = {}
+    explained = {mistake.key for mistake in mistakes if mistake.problem != "is missing"}
+    for mistake in mistakes:
+        if mistake.problem != "is missing" or mistake.key not in explained:
+            first.setdefault((mistake.key, mistake.line), mistake)
+    distinct = sorted(first.values(), key=lambda mistake: mistake.line)
+    lines = [
+        f"{place(path, m.line, m.key)}: {printable('; '.join(filter(None, (m.problem, m.fix))))}"
+        for m in distinct[:_MOST_SHOWN]
+    ]
+    if distinct[_MOST_SHOWN:]:
+        lines.append(f"and {len(distinct) - _MOST_SHOWN} more")
+    return ConfigError("\n".join(lines), distinct)
