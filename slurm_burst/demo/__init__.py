@@ -1,0 +1,1 @@
+"""A private Slurm cluster, and the demo that runs on it."""
