@@ -81,6 +81,8 @@ class Resource(Inherited):
     """GPUs to declare. Default: the fewest of any type, or none if no cloud is asked."""
     gpu_model: Name | None = None
     """The GPUs' GRES type. Default: the model, if all types have the same."""
+    gpu_maker: Keyword[Literal["nvidia", "amd"]] | None = None
+    """Decides how gres.conf finds the GPUs. Default: that of the types, or nvidia if no cloud is asked."""
     features: Many[Name] = ()
     """Features for `--constraint`, besides `slurm-burst` and the resource's name."""
     weight: int | None = Field(default=None, ge=0, le=4294967280)

@@ -1,0 +1,1 @@
+"""What the set-up commands do: conf, check, templates, iam and init."""

@@ -1,0 +1,232 @@
+"""How our settings and nodes get on with the site's own slurm.conf."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from slurm_burst import hostlist
+from slurm_burst.admin import include
+from slurm_burst.admin.installation import HOOKS, program, same_file
+from slurm_burst.admin.remarks import ConfigFile, Level, Remark
+from slurm_burst.admin.shapes import Declared
+from slurm_burst.admin.slurm_conf import Record, Setting, SlurmConf
+from slurm_burst.config.locate import CONFIG_NAME
+from slurm_burst.config.model import Config
+
+Release = tuple[int, int] | None
+
+_NEVER = float("inf")
+# What a `NodeName=DEFAULT` line would claim of our nodes, and their own lines cannot take back.
+_LEAKY_DEFAULTS = ("Gres", "TmpDisk", "CoreSpecCount", "CpuSpecList", "MemSpecLimit")
+
+
+def hides_cloud_nodes(release: Release) -> bool:
+    """Unless PrivateData has `cloud`."""
+    return release is not None and release < (23, 2)
+
+
+def wanted_settings(declared: Sequence[Declared], release: Release) -> dict[str, str]:
+    """The cluster-wide settings that we need. `conf` leaves out each that the site sets itself."""
+    settings = {key: str(program(name)) for key, (name, _) in HOOKS.items()} | {
+        "ResumeRate": "0",
+        "SuspendRate": "0",
+        "TreeWidth": str(include.SLURM_MAXIMUM),
+        "PrivateData": "cloud" if hides_cloud_nodes(release) else "",
+        "GresTypes": "gpu" if any(each.gpus for each in declared) else "",
+        "SuspendExcNodes": hostlist.fold(include.static_nodes(declared)),
+    }
+    return {key: value for key, value in settings.items() if value}
+
+
+def site_remarks(
+    file: ConfigFile, site: SlurmConf, declared: Sequence[Declared], release: Release
+) -> Iterator[Remark]:
+    ours = {name: set(include.features(each)) for each in declared for name in each.nodes}
+    features = {name: _features(record) for name, record in site.nodes.items()} | ours
+    wanted = wanted_settings(declared, release)
+    yield from _programs(file.config, site, wanted)
+    yield from _merges(site, wanted, features)
+    yield from _clashes(file.config, site)
+    yield from _site_power_down(file.config, site, features, set(ours))
+    yield from _shared_partitions(site, features, set(ours) - set(include.static_nodes(declared)))
+    yield from _side_effects(file.config, site, release)
+
+
+def hooks_find_config(file: ConfigFile, site: SlurmConf, level: Level) -> Iterator[Remark]:
+    beside = Path(site.path).absolute().with_name(CONFIG_NAME)
+    if not same_file(beside, file.path):
+        problem = f"Slurm's hooks will not find this config: they look only at {beside}"
+        yield Remark(level, file.path, problem, f"move it there, or run: ln -s {file.path} {beside}")
+
+
+def _programs(config: Config, site: SlurmConf, wanted: dict[str, str]) -> Iterator[Remark]:
+    for key, (_, kind) in HOOKS.items():
+        if Path(wanted[key]).stat().st_mode & 0o022:
+            problem = "Slurm turns power saving off if a program is writable by its group or by others"
+            yield Remark("error", wanted[key], problem, f"run: chmod go-w {wanted[key]}")
+        theirs = site.settings.get(key.lower())
+        if theirs and not same_file(theirs.value, wanted[key]):
+            problem = f"{key} is {theirs.value}, and Slurm runs only one"
+            yield Remark("error", theirs.place, problem, move_to_site_programs(config, kind, theirs))
+
+
+def move_to_site_programs(config: Config, kind: str, theirs: Setting) -> str:
+    moved = getattr(config.site_programs, kind)
+    if Path(theirs.value).name.startswith("slurm-burst-") or (moved and same_file(moved, theirs.value)):
+        return "remove this line"
+    return f"remove this line, and add `{kind}: {theirs.value}` under `site_programs` in {CONFIG_NAME}"
+
+
+def _merges(site: SlurmConf, wanted: dict[str, str], features: dict[str, set[str]]) -> Iterator[Remark]:
+    def shared(key: str) -> Setting | None:
+        return site.settings.get(key.lower()) if key in wanted else None
+
+    for key, effect in (
+        ("PrivateData", "this Slurm hides powered-down cloud nodes, also from the daemon"),
+        ("GresTypes", "Slurm ignores the nodes' GPUs"),
+    ):
+        if (theirs := shared(key)) and wanted[key] not in theirs.words:
+            fix = f"change it to {key}={theirs.value},{wanted[key]}"
+            yield Remark("error", theirs.place, f"{key} lacks {wanted[key]}, so {effect}", fix)
+    if theirs := shared("SuspendExcNodes"):
+        excluded = _excluded(site, features)
+        missing = hostlist.fold(n for n in hostlist.expand(wanted["SuspendExcNodes"]) if n not in excluded)
+        if missing:
+            problem = "SuspendExcNodes lacks the static nodes, so Slurm powers them down when idle"
+            merged = f"{theirs.value},{missing}"
+            yield Remark("warning", theirs.place, problem, f"change it to SuspendExcNodes={merged}")
+    for key in ("ResumeRate", "SuspendRate"):
+        if (theirs := shared(key)) and theirs.value != "0":
+            problem = f"{key}={theirs.value} holds cloud nodes to that many a minute, and splits large jobs"
+            yield Remark("warning", theirs.place, problem, "remove this line, unless your hardware needs it")
+    theirs = shared("TreeWidth")
+    if theirs and theirs.value.isdecimal() and int(theirs.value) < len(features):
+        problem = f"TreeWidth={theirs.value} relays messages through nodes that may not reach cloud nodes"
+        yield Remark("warning", theirs.place, problem, f"change it to TreeWidth={wanted['TreeWidth']}")
+
+
+def _clashes(config: Config, site: SlurmConf) -> Iterator[Remark]:
+    by_place = defaultdict(list)
+    for name, record in site.nodes.items():
+        if name in config.resource_of:
+            by_place[record["nodename"].place].append(name)
+    for place, names in by_place.items():
+        problem = f"{hostlist.fold(names)} is also in {config.resource_of[names[0]].id}"
+        yield Remark("error", place, problem, "give the resource other node names, or remove them here")
+    for name in config.queues.keys() & site.partitions.keys():
+        fix = "rename the queue; this partition may still list the queue's nodes"
+        yield Remark("error", site.partitions[name]["partitionname"].place, f"{name} is also a queue", fix)
+    claimed = [n for n, queue in config.queues.items() if _is_default(queue.partition)]
+    for name, record in site.partitions.items():
+        if claimed and _is_default({key: setting.value for key, setting in record.items()}):
+            problem = f"{name} and the queue {claimed[0]} are both the default partition"
+            yield Remark("error", record["default"].place, problem, "remove Default=YES from one")
+
+
+def _site_power_down(
+    config: Config, site: SlurmConf, features: dict[str, set[str]], ours: set[str]
+) -> Iterator[Remark]:
+    """A SuspendTime does nothing while Slurm has no programs. Ours would bring it to life."""
+    if config.site_programs.suspend and config.site_programs.resume:
+        return
+    if site.value("SuspendProgram") and not site.value("SuspendProgram").endswith(HOOKS["SuspendProgram"][0]):
+        return
+    by_partition: dict[str, list[Setting]] = defaultdict(list)
+    for record in site.partitions.values():
+        if "suspendtime" in record:
+            for name in _nodes_of(site, record, features):
+                by_partition[name].append(record["suspendtime"])
+    spared, doomed = ours | _excluded(site, features), defaultdict(list)
+    for name, record in site.nodes.items():
+        longest = max(by_partition[name], key=_seconds, default=None)
+        setting = record.get("suspendtime") or longest or site.settings.get("suspendtime")
+        if setting and _seconds(setting) < _NEVER and name not in spared:
+            doomed[setting].append(name)
+    for setting, names in doomed.items():
+        nodes = hostlist.fold(names)
+        problem = f"with our programs set, SuspendTime={setting.value} would power down your own {nodes}"
+        fix = (
+            "remove it (each queue has its own), or name your resume and suspend programs in `site_programs`"
+        )
+        yield Remark("error", setting.place, problem, fix)
+
+
+def _shared_partitions(site: SlurmConf, features: dict[str, set[str]], dynamic: set[str]) -> Iterator[Remark]:
+    never_down = "so they would never be powered down"
+    for name, record in site.partitions.items():
+        if not _nodes_of(site, record, features) & dynamic:
+            continue
+        place, fix = record["nodes"].place, "list only your own nodes in its Nodes="
+        if name in site.value("SuspendExcParts").split(","):
+            yield Remark(
+                "error", place, f"{name} holds cloud nodes and is in SuspendExcParts, {never_down}", fix
+            )
+        elif "suspendtime" in record and _seconds(record["suspendtime"]) == _NEVER:
+            yield Remark(
+                "error", place, f"{name} holds cloud nodes and has no end to SuspendTime, {never_down}", fix
+            )
+        elif "ALL" in record["nodes"].value.upper().split(","):
+            yield Remark("warning", place, f"with Nodes=ALL, jobs in {name} will launch instances", fix)
+    if kept := sorted(site.members(_whole_exclusions(site), features) & dynamic):
+        problem = f"SuspendExcNodes holds {hostlist.fold(kept)}, {never_down}"
+        place = site.settings["suspendexcnodes"].place
+        yield Remark("warning", place, problem, "take them out, and use `static_nodes`")
+
+
+def _side_effects(config: Config, site: SlurmConf, release: Release) -> Iterator[Remark]:
+    for key in _LEAKY_DEFAULTS:
+        if default := site.node_defaults.get(key.lower()):
+            problem = f"NodeName=DEFAULT gives cloud nodes {key}={default.value}, which may keep them out"
+            yield Remark("warning", default.place, problem, "put the Include of our file above this line")
+    parameters = site.settings.get("slurmctldparameters")
+    for word, effect in (
+        ("idle_on_node_suspend", "wipes an admin's drain or down whenever a node powers down"),
+        ("cloud_dns", "makes srun look for cloud nodes in DNS, where slurm-burst does not put them"),
+    ):
+        if parameters and word in parameters.words:
+            yield Remark("warning", parameters.place, f"{word} {effect}", "remove it, unless you rely on it")
+    if not {"resumerate", "suspendrate"} <= site.settings.keys() and config.site_programs.resume:
+        problem = "our rates of 0 also lift Slurm's default limits on powering your own nodes"
+        yield Remark(
+            "note", site.path, problem, "set ResumeRate and SuspendRate, if your hardware needs them"
+        )
+    # In 22.05 srun and salloc wait five times the sum of the global timeouts, whatever the partition has.
+    timeouts = (site.value("ResumeTimeout") or "60", site.value("SuspendTimeout") or "30")
+    patience = 5 * sum(int(text) if text.isdecimal() else _NEVER for text in timeouts)
+    slowest = round(max(resource.boot_timeout for resource in config.resources.values()))
+    if release == (22, 5) and patience < slowest:
+        problem = f"on Slurm 22.05 srun and salloc give up on a node that takes over {patience} s to boot"
+        yield Remark("note", site.path, problem, f"if yours do, set ResumeTimeout={slowest} in this file")
+
+
+def _excluded(site: SlurmConf, features: dict[str, set[str]]) -> set[str]:
+    excluded = site.members(_whole_exclusions(site), features)
+    for name in site.value("SuspendExcParts").split(","):
+        excluded |= _nodes_of(site, site.partitions.get(name, {}), features)
+    return excluded
+
+
+def _whole_exclusions(site: SlurmConf) -> str:
+    """SuspendExcNodes without its `nodes:count` entries, which spare only some of their nodes."""
+    return re.sub(r"(?:[^,\[\]]|\[[^\]]*\])+:\d+", "", site.value("SuspendExcNodes"))
+
+
+def _nodes_of(site: SlurmConf, partition: Record, features: dict[str, set[str]]) -> set[str]:
+    return site.members(partition["nodes"].value, features) if "nodes" in partition else set()
+
+
+def _features(node: Record) -> set[str]:
+    listed = node.get("features") or node.get("feature")
+    return set(listed.value.split(",")) if listed else set()
+
+
+def _seconds(suspend_time: Setting) -> float:
+    """INFINITE, NONE and -1 all mean never."""
+    return int(suspend_time.value) if suspend_time.value.isdecimal() else _NEVER
+
+
+def _is_default(partition: dict[str, str]) -> bool:
+    return any(
+        k.lower() == "default" and v.lower() in ("yes", "true", "up", "1") for k, v in partition.items()
+    )

@@ -1,0 +1,115 @@
+"""`slurm-burst conf`: the include for slurm.conf, made without a running slurmctld."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from slurm_burst.admin import coexist, include
+from slurm_burst.admin.installation import GATE_NAME, same_file, slurm_release, write_atomically
+from slurm_burst.admin.remarks import ConfigFile, Remark, any_error, key_of
+from slurm_burst.admin.shapes import (
+    Declared,
+    Shapes,
+    cap_findings,
+    declare,
+    needs_shapes,
+    read_shapes,
+    shapes_of,
+    unknown_shapes,
+)
+from slurm_burst.admin.slurm_conf import SlurmConf, read_slurm_conf
+from slurm_burst.config.locate import find_slurm_conf
+from slurm_burst.config.model import Config
+from slurm_burst.gate.script import render as render_gate
+
+
+@dataclass(frozen=True, slots=True)
+class Generated:
+    text: str  # empty if any remark is an error
+    remarks: list[Remark]
+
+
+def declare_all(file: ConfigFile, shapes: Shapes) -> tuple[list[Declared], list[Remark]]:
+    """The resources whose hardware is known, and what is wrong with the others."""
+    declared: list[Declared] = []
+    remarks: list[Remark] = []
+    for resource in file.config.resources.values():
+        findings = unknown_shapes(resource, shapes)
+        known = shapes_of(resource, shapes)
+        if not needs_shapes(resource) or (known and not findings):
+            declared.append(declare(resource, known))
+            findings += cap_findings(declared[-1])
+        remarks += (file.remark(finding, key_of(resource)) for finding in findings)
+    return declared, remarks
+
+
+def generate_gres(file: ConfigFile) -> Generated:
+    declared, remarks = declare_all(file, _needed_shapes(file.config))
+    return Generated("" if any_error(remarks) else include.render_gres(declared), remarks)
+
+
+def generate(file: ConfigFile, output: os.stat_result | None) -> Generated:
+    """Also writes the gate. `output` is the file that the text will go to, if it exists."""
+    config = file.config
+    declared, remarks = declare_all(file, _needed_shapes(config))
+    release = slurm_release(config.slurm)
+    if release is None:
+        fix = "set slurm.bin_dir to its directory; Slurm 22.05 needs PrivateData=cloud as well"
+        remarks.append(Remark("warning", file.place("slurm"), "cannot run scontrol for Slurm's release", fix))
+    if path := find_slurm_conf(file.path, config.slurm.conf):
+        site = read_slurm_conf(path, output)
+        remarks += coexist.hooks_find_config(file, site, "warning")
+        remarks += _unread(site)
+    else:
+        site = SlurmConf("slurm.conf")
+        problem = "there is no slurm.conf beside it, so the hooks will not find it and nothing was compared"
+        remarks.append(Remark("warning", file.path, problem, "move it beside slurm.conf, or set SLURM_CONF"))
+    remarks += coexist.site_remarks(file, site, declared, release)
+    if any_error(remarks):
+        return Generated("", remarks)
+    prolog, prolog_remarks = _prolog(file, site)
+    wanted = coexist.wanted_settings(declared, release) | ({"PrologSlurmctld": str(prolog)} if prolog else {})
+    settings = {key: value for key, value in wanted.items() if key.lower() not in site.settings}
+    return Generated(include.render(config, declared, settings), [*remarks, *prolog_remarks])
+
+
+def gate_of(file: ConfigFile) -> tuple[Path, str]:
+    """Where the gate belongs, and what it should hold."""
+    text = render_gate(file.config.state_dir, file.config.site_programs.prolog)
+    return Path(file.path).with_name(GATE_NAME), text
+
+
+def holds(path: Path, text: str) -> bool:
+    return os.access(path, os.R_OK | os.X_OK) and path.read_text(errors="replace") == text
+
+
+def _needed_shapes(config: Config) -> Shapes:
+    resources = filter(needs_shapes, config.resources.values())
+    return read_shapes(config.cluster, (source for resource in resources for source in resource.sources))
+
+
+def _unread(site: SlurmConf) -> Iterator[Remark]:
+    for included in site.unreadable:
+        problem = f"cannot read {included.value}, so its settings were not compared with ours"
+        yield Remark("warning", included.place, problem, "none is needed if that is where this output goes")
+
+
+def _prolog(file: ConfigFile, site: SlurmConf) -> tuple[Path | None, Sequence[Remark]]:
+    """The PrologSlurmctld to name. Without the gate, a prolog that was moved behind it must still run."""
+    config, (path, text) = file.config, gate_of(file)
+    if not config.gate:
+        return config.site_programs.prolog, ()
+    without = "the gate is left out, and jobs start up to 30 s later"
+    theirs = site.settings.get("prologslurmctld")
+    if theirs and not same_file(theirs.value, path):
+        fix = coexist.move_to_site_programs(config, "prolog", theirs)
+        return None, [Remark("warning", theirs.place, f"PrologSlurmctld is taken, so {without}", fix)]
+    try:
+        if not holds(path, text):
+            write_atomically(path, text, 0o755)
+    except OSError as error:
+        problem = f"cannot write it ({error.strerror}), so {without}"
+        fix = f"run this as a user who can write to {path.parent}, or set `gate: false`"
+        return config.site_programs.prolog, [Remark("warning", str(path), problem, fix)]
+    return path, ()

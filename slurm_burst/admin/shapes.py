@@ -1,0 +1,140 @@
+"""The hardware to declare for a resource: what every one of its instance types can deliver."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+from slurm_burst.backends.interface import Finding
+from slurm_burst.backends.registry import open_backend
+from slurm_burst.backends.source import Source
+from slurm_burst.backends.types import CloudError, Mark, Shape
+from slurm_burst.config.model import Resource
+
+# Reading shapes and prices touches no instance, so it needs no real owner and no running Slurm.
+NO_OWNER = "0" * 12
+
+Shapes = Mapping[str, Sequence[Shape] | CloudError]  # by source key
+
+
+@dataclass(frozen=True, slots=True)
+class Declared:
+    resource: Resource
+    nodes: tuple[str, ...]
+    cpus: int
+    threads_per_core: int
+    memory_mib: int
+    gpus: int
+    gpu_model: str
+    gpu_maker: str
+
+
+def usable_memory(nominal_mib: int) -> int:
+    """What slurmd is sure to find of a type's advertised memory.
+
+    The hypervisor and the kernel's page tables take a share, of up to about 6%. The crash kernel, bounce
+    buffers and the kernel's own image take a few hundred MiB at any size, which counts most on small types.
+    """
+    return int(nominal_mib * 0.925) - min(384, nominal_mib // 4)
+
+
+def needs_shapes(resource: Resource) -> bool:
+    return resource.cpus is None or resource.memory is None
+
+
+def read_shapes(cluster: str, sources: Iterable[Source]) -> Shapes:
+    wanted = list(sources)
+
+    def read(source: Source) -> Sequence[Shape] | CloudError:
+        try:
+            return open_backend(source.location, Mark(cluster, NO_OWNER)).shapes(source)
+        except CloudError as error:
+            return error
+
+    with ThreadPoolExecutor(8) as pool:
+        return dict(zip((source.key for source in wanted), pool.map(read, wanted), strict=True))
+
+
+def unknown_shapes(resource: Resource, shapes: Shapes) -> list[Finding]:
+    fix = "correct the source or its credentials; given `cpus` and `memory`, `conf` asks no cloud"
+    findings = []
+    for index, source in enumerate(resource.sources):
+        found = shapes.get(source.key)
+        if found is not None and (isinstance(found, CloudError) or not found):
+            problem = f"cannot read its types from {source.location}: {found or 'it has none'}"
+            findings.append(Finding("error", ("sources", index), problem, fix))
+    return findings
+
+
+def shapes_of(resource: Resource, shapes: Shapes) -> list[Shape]:
+    found = (shapes.get(source.key, ()) for source in resource.sources)
+    return [shape for each in found if not isinstance(each, CloudError) for shape in each]
+
+
+def declare(resource: Resource, shapes: Sequence[Shape]) -> Declared:
+    """A resource that gives its own `cpus` and `memory` is declared from the config alone."""
+    shapes = shapes if needs_shapes(resource) else ()
+    cpus = resource.cpus or min(shape.cpus for shape in shapes)
+    threads = resource.threads_per_core or min((shape.threads_per_core for shape in shapes), default=1)
+    models = {shape.gpu_model for shape in shapes}
+    largest = max((shape.cpus for shape in shapes), default=cpus)
+    return Declared(
+        resource=resource,
+        nodes=resource.node_names[: resource.max_vcpus // largest if resource.max_vcpus else None],
+        cpus=cpus,
+        threads_per_core=1 if cpus % threads else threads,
+        memory_mib=resource.memory or usable_memory(min(shape.memory_mib for shape in shapes)),
+        gpus=min((shape.gpus for shape in shapes), default=0) if resource.gpus is None else resource.gpus,
+        gpu_model=resource.gpu_model or (models.pop() if len(models) == 1 else ""),
+        gpu_maker=resource.gpu_maker or next((shape.gpu_maker for shape in shapes), ""),
+    )
+
+
+def cap_findings(declared: Declared) -> list[Finding]:
+    resource, count = declared.resource, len(declared.nodes)
+    if count < max(1, resource.static_nodes):
+        needed = f"the {resource.static_nodes} static nodes" if count else "one instance of the largest type"
+        return [Finding("error", ("max_vcpus",), f"{resource.max_vcpus} does not hold {needed}", "raise it")]
+    if count < len(resource.node_names):
+        problem = f"holds {count} of the {len(resource.node_names)} nodes, so only those are declared"
+        return [Finding("note", ("max_vcpus",), problem, "")]
+    return []
+
+
+def shape_findings(resource: Resource, shapes: Sequence[Shape]) -> list[Finding]:
+    """Whether the types are alike, and deliver what the resource declares by hand."""
+
+    def spread(attribute: str) -> str:
+        examples = {getattr(shape, attribute): shape.type for shape in reversed(shapes)}
+        listed = ", ".join(f"{name} has {value or 'none'}" for value, name in sorted(examples.items()))
+        return listed if len(examples) > 1 else ""
+
+    split = "give each kind a resource of its own"
+    findings = []
+    for attribute, what, chosen in (
+        ("cpus", "CPUs", resource.cpus),
+        ("gpus", "GPU count", resource.gpus),
+        ("gpu_maker", "GPU maker", None),
+        ("architecture", "architecture", None),
+    ):
+        if listed := spread(attribute):
+            problem = f"the types differ in {what}: {listed}"
+            findings.append(Finding("error" if chosen is None else "note", ("sources",), problem, split))
+    if (listed := spread("gpu_model")) and all(shape.gpus for shape in shapes):
+        findings.append(Finding("warning", ("sources",), f"the types differ in GPU model: {listed}", split))
+    least, most = (pick(shapes, key=lambda shape: shape.memory_mib) for pick in (min, max))
+    if most.memory_mib > 1.25 * least.memory_mib:
+        problem = f"jobs get only the {least.memory_mib} MiB of {least.type}, also on {most.type}"
+        findings.append(Finding("warning", ("sources",), f"{problem} with {most.memory_mib} MiB", split))
+    for name, given in (("cpus", resource.cpus), ("gpus", resource.gpus)):
+        if short := next((shape for shape in shapes if getattr(shape, name) < (given or 0)), None):
+            problem = f"{short.type} has only {getattr(short, name)}, so Slurm would refuse its registration"
+            findings.append(Finding("error", (name,), problem, "lower it, or remove it"))
+    if resource.memory and resource.memory > usable_memory(least.memory_mib):
+        problem = f"{least.type} has {least.memory_mib} MiB before the kernel and hypervisor take their share"
+        fix = f"lower it to {usable_memory(least.memory_mib)}, or to what `slurmd -C` shows on that type"
+        hopeless = resource.memory >= least.memory_mib
+        findings.append(Finding("error" if hopeless else "warning", ("memory",), problem, fix))
+    if resource.gpus is None and not needs_shapes(resource) and all(shape.gpus for shape in shapes):
+        problem = "with cpus and memory both given, `conf` does not see the types' GPUs"
+        findings.append(Finding("warning", ("cpus",), problem, f"add `gpus: {shapes[0].gpus}`"))
+    return findings
