@@ -101,11 +101,13 @@ class StandIn:
         self.calls.append(Call(time.time(), action, kind))
         time.sleep(self.launch_latency if kind == "launch" else self.call_latency)
 
-    def room(self, type, zone, capacity):
-        """How many more machines this pool can give."""
+    def room(self, type, zone, capacity, planned=()):
+        """How many more machines this pool can give, after the `planned` triples of type, zone and count."""
         asked = {"type": type, "zone": zone, "capacity": capacity}
         rooms = [
-            count - sum(all(getattr(m, k) == v for k, v in pool.items()) for m in self.live())
+            count
+            - sum(all(getattr(m, k) == v for k, v in pool.items()) for m in self.live())
+            - sum(n for t, z, n in planned if pool.get("type", t) == t and pool.get("zone", z) == z)
             for pool, count in self._stock
             if pool.items() <= asked.items()
         ]

@@ -1,0 +1,104 @@
+"""The one door to AWS: shared clients, short timeouts, pacing, paging and typed errors."""
+
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import boto3
+from botocore.config import Config
+from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_random_exponential
+
+from slurm_burst.backends.ec2 import errors, pacing
+from slurm_burst.backends.ec2.errors import ApiError
+from slurm_burst.backends.types import Cause, Location
+
+Json = dict[str, Any]
+
+# botocore's own retries would hide that an earlier try of a launch may have worked.
+_CONFIG = Config(
+    connect_timeout=3, read_timeout=20, max_pool_connections=100, retries={"total_max_attempts": 1}
+)
+_LONGEST_PACING = 15
+_NOT_WORTH_REPEATING = {"ConnectTimeoutError", "EndpointConnectionError", "ReadTimeoutError", "Paced"}
+_STALE_CREDENTIALS = {"NoCredentialsError", "AuthFailure", "RequestExpired", "ExpiredToken"}
+
+
+def filters(values: Mapping[str, Sequence[str]]) -> list[Json]:
+    return [{"Name": name, "Values": list(wanted)} for name, wanted in values.items()]
+
+
+def tag_specifications(tags: Mapping[str, str], *resource_types: str) -> list[Json]:
+    pairs = [{"Key": key, "Value": value} for key, value in sorted(tags.items())]
+    return [{"ResourceType": resource_type, "Tags": pairs} for resource_type in resource_types]
+
+
+def _keep_xml(response_dict: Json, customized_response_dict: Json, **_: Any) -> None:
+    """botocore needs about a millisecond to parse each instance, so `instances.py` does that instead."""
+    if response_dict["status_code"] == 200:
+        customized_response_dict["Xml"] = response_dict["body"]
+        response_dict["body"] = b"<Response/>"
+
+
+def _is_passing(error: BaseException) -> bool:
+    """Whether a quick second try may work. An endpoint that is down or silent has taken long enough."""
+    if not isinstance(error, ApiError) or error.code in _NOT_WORTH_REPEATING:
+        return False
+    return error.refusal.cause in (Cause.THROTTLED, Cause.UNREACHABLE)
+
+
+class Api:
+    """One AWS service in one region. Safe to share between threads."""
+
+    def __init__(self, service: str, region: str, profile: str | None, endpoint_url: str | None) -> None:
+        self.region = region
+        self._service, self._profile, self._endpoint_url = service, profile, endpoint_url
+        self._client: Any = None
+        self._buckets: dict[str, pacing.Bucket] = {}
+        self._lock = threading.Lock()
+
+    @classmethod
+    def ec2(cls, location: Location) -> "Api":
+        access = dict(location.access)
+        return cls("ec2", location.region, access.get("profile"), access.get("endpoint_url"))
+
+    def call(self, action: str, **parameters: Any) -> Json:
+        """A read gets three tries. Anything else gets one, so that its outcome is known for what it is."""
+        retrying = Retrying(
+            retry=retry_if_exception(_is_passing),
+            stop=stop_after_attempt(3 if pacing.reads_only(action) else 1),
+            wait=wait_random_exponential(0.2),
+            reraise=True,
+        )
+        return retrying(self._try, action, parameters)
+
+    def items(self, action: str, key: str, **parameters: Any) -> Iterator[Any]:
+        """The list named `key`, over all pages."""
+        while True:
+            page = self.call(action, **parameters)
+            yield from page.get(key, ())
+            if not page.get("NextToken"):
+                return
+            parameters["NextToken"] = page["NextToken"]
+
+    def _try(self, action: str, parameters: Json) -> Json:
+        bucket = self._buckets.setdefault(action, pacing.request_bucket(action))
+        if not bucket.wait_for_one(_LONGEST_PACING):
+            raise ApiError(Cause.THROTTLED, "Paced", f"more {action} calls are waiting than AWS allows")
+        try:
+            reply: Json = getattr(self._connected(), action)(**parameters)
+        except errors.FAILURES as failure:
+            error = errors.translate(failure, reads_only=pacing.reads_only(action))
+            if error.code in _STALE_CREDENTIALS:
+                self._client = None  # A new session finds keys that were added or rotated since.
+            raise error from failure
+        return reply
+
+    def _connected(self) -> Any:
+        with self._lock:
+            client = self._client
+            if client is None:
+                session: Any = boto3.Session(profile_name=self._profile, region_name=self.region)
+                client = session.client(self._service, endpoint_url=self._endpoint_url, config=_CONFIG)
+                client.meta.events.register("before-parse.ec2.DescribeInstances", _keep_xml)
+                self._client = client
+            return client

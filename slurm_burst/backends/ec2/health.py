@@ -1,0 +1,39 @@
+"""Status checks and scheduled events."""
+
+from collections.abc import Collection
+
+from slurm_burst.backends.ec2.api import Api, Json, filters
+from slurm_burst.backends.types import Health
+
+_CHECKS = {"SystemStatus": "system", "InstanceStatus": "instance", "AttachedEbsStatus": "attached EBS"}
+_EVENTS = ["instance-reboot", "system-reboot", "system-maintenance", "instance-retirement", "instance-stop"]
+# Asking by id would take a call per 100 instances. Filters of one call must all match, so each gets its own.
+_QUERIES = (
+    {"system-status.status": ["impaired"]},
+    {"instance-status.status": ["impaired"]},
+    {"attached-ebs-status.status": ["impaired"]},
+    {"event.code": _EVENTS},
+)
+
+
+def read(api: Api, ids: Collection[str]) -> dict[str, Health]:
+    """The filters only shorten the replies: each status is judged by what it says."""
+    found = {
+        status["InstanceId"]: _judge(status)
+        for query in (_QUERIES if ids else ())
+        for status in api.items(
+            "describe_instance_status", "InstanceStatuses", Filters=filters(query), MaxResults=1000
+        )
+        if status["InstanceId"] in ids
+    }
+    return {id: health for id, health in found.items() if health != Health()}
+
+
+def _judge(status: Json) -> Health:
+    failing = [name for key, name in _CHECKS.items() if status.get(key, {}).get("Status") == "impaired"]
+    times = [
+        event["NotBefore"].timestamp()
+        for event in status.get("Events", ())
+        if "NotBefore" in event and not event.get("Description", "").startswith(("[Completed]", "[Canceled]"))
+    ]
+    return Health(", ".join(f"{name} status check" for name in failing), min(times, default=None))
