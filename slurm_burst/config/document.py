@@ -165,6 +165,8 @@ def _syntax_mistake(error: yaml.MarkedYAMLError, data: bytes) -> Mistake:
         fix = "indent with spaces, not tabs"
     elif "\N{NO-BREAK SPACE}".encode() in b"".join(lines[max(0, line - 2) : line]):
         fix = "replace the non-breaking spaces with plain ones"
+    elif lines[line - 1].startswith(b"```"):
+        fix = "remove the Markdown fence"
     elif "flow" in (error.context or ""):
         fix = 'close each { and [, and inside them quote a hostlist: "c[1-4]"'
     else:

@@ -101,7 +101,10 @@ def _translate(error: ErrorDetails, root: Value) -> Mistake:
     context = error.get("ctx", {})
     if kind in ("missing", "union_tag_not_found"):
         name = error["loc"][-1] if kind == "missing" else context["discriminator"].strip("'")
-        return Mistake(value.line, (*value.key, name), "is missing", f"add `{name}:`")
+        parent = root.nearest(error["loc"][:-1]) if kind == "missing" else value
+        if name in parent.entries:
+            return Mistake(value.line, parent[name].key, "has no value", "give one")
+        return Mistake(parent.line, (*parent.key, name), "is missing", f"add `{name}:`")
     if kind == "union_tag_invalid":
         value, given = value[context["discriminator"].strip("'")], context["tag"]
     if kind in ("literal_error", "union_tag_invalid") and isinstance(given, str):
@@ -119,11 +122,12 @@ def _translate(error: ErrorDetails, root: Value) -> Mistake:
 
 
 def _refusal(mistakes: list[Mistake], path: str) -> ConfigError:
-    # An inherited mistake turns up once for each heir, and a refused value may then also count as missing.
+    # An inherited mistake turns up once for each heir, and a misspelt key also counts as missing.
     first: dict[tuple[Key, int], Mistake] = {}
-    explained = {mistake.key for mistake in mistakes if mistake.problem != "is missing"}
+    suggested = {(mistake.key[:-1], mistake.fix) for mistake in mistakes}
     for mistake in mistakes:
-        if mistake.problem != "is missing" or mistake.key not in explained:
+        parent, name = mistake.key[:-1], "".join(map(str, mistake.key[-1:]))
+        if mistake.problem != "is missing" or (parent, f"did you mean {name}?") not in suggested:
             first.setdefault((mistake.key, mistake.line), mistake)
     distinct = sorted(first.values(), key=lambda mistake: mistake.line)
     lines = [
