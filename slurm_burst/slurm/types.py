@@ -56,7 +56,6 @@ class Job:
     requeue: bool = True
     restarts: int = 0
     cpus: int = 1  # allocated, over all its nodes
-    exclusive: bool = False
     time_limit: float | None = None  # seconds; None is unlimited
     submitted_at: float = 0.0
     started_at: float = 0.0  # for a job that has nodes or has ended
@@ -101,14 +100,17 @@ class Controller(Protocol):
     def bind(self, bindings: Sequence[Binding]) -> None:
         """Set NodeAddr, NodeHostName to the instance id, and InstanceId and InstanceType where they exist."""
 
+    def unbind(self, names: Sequence[str]) -> None:
+        """Set NodeAddr and NodeHostName back to the node's name, which Slurm before 23.11 does not."""
+
     def change_nodes(self, names: Sequence[str], state: NodeChange, reason: str = "") -> None: ...
 
-    def comment_jobs(self, ids: Sequence[int], comment: str) -> None: ...
+    def comment_jobs(self, jobs: Sequence[Job], comment: str) -> None: ...
 
-    def allow_requeue(self, ids: Sequence[int], allowed: bool) -> None: ...
+    def allow_requeue(self, jobs: Sequence[Job], allowed: bool) -> None: ...
 
-    def start_jobs_after(self, ids: Sequence[int], delay: float) -> None:
+    def start_jobs_after(self, jobs: Sequence[Job], delay: float) -> None:
         """Set when pending jobs become eligible. A delay of 0 lifts the hold that follows a requeue."""
 
     def reserve(self, name: str, nodes: Sequence[str], start: float) -> None:
-        """Make or move an endless reservation, so that no job that would run past `start` begins."""
+        """Make, move or (with no nodes) remove an endless reservation, which no job may run into."""

@@ -1,0 +1,101 @@
+"""The output of scontrol and squeue, with SLURM_TIME_FORMAT=%s."""
+
+import re
+from functools import lru_cache
+
+from slurm_burst import hostlist
+from slurm_burst.slurm.types import Job, Node
+
+# Reason, Comment and Extra are unescaped, so fields are taken only from the part before them.
+_FREE_TEXT = re.compile(r" (?:Reason|Comment|Extra|InstanceId)=")
+_FIELD = re.compile(r" (CPUTot|AvailableFeatures|NodeAddr|NodeHostName|RealMemory|State|Partitions)=(\S*)")
+_REASON = re.compile(r" Reason=(.*?)(?: \[[^\s@\]]*@(\d+)\]|\s*$)")
+_INSTANCE = re.compile(r".* InstanceId=(\S+)")
+
+JOB_FIELDS = [
+    "JobId",
+    "State",
+    "NodeList",
+    "Partition",
+    "ArrayJobId",
+    "ArrayTaskId",
+    "UserName",
+    "Account",
+    "BatchFlag",
+    "Requeue",
+    "RestartCnt",
+    "NumCPUs",
+    "TimeLimit",
+    "SubmitTime",
+    "StartTime",
+    "EndTime",
+    "Reason",
+    "admin_comment",
+]
+
+
+@lru_cache(maxsize=1024)
+def _members(text: str, separator: str) -> frozenset[str]:
+    return frozenset(text.split(separator)) - {"", "(null)"}
+
+
+def node(line: str) -> Node:
+    free = _FREE_TEXT.search(line)
+    cut = free.start() if free else len(line)
+    fields = dict(reversed(_FIELD.findall(line, 0, cut)))
+    reason = _REASON.match(line, cut)
+    instance = _INSTANCE.match(line, cut)
+    return Node(
+        name=line[len("NodeName=") : line.index(" ")],
+        state=_members(fields["State"], "+"),
+        address=fields.get("NodeAddr", ""),
+        hostname=fields.get("NodeHostName", ""),
+        instance_id=instance[1] if instance and instance[1] != "(null)" else "",
+        reason=reason[1] if reason else "",
+        reason_at=float(reason[2] or 0) if reason else 0.0,
+        features=_members(fields.get("AvailableFeatures", ""), ","),
+        partitions=_members(fields.get("Partitions", ""), ","),
+        cpus=int(fields["CPUTot"]),
+        memory_mib=int(fields["RealMemory"]),
+    )
+
+
+def job(values: list[str]) -> Job:
+    row = dict(zip(JOB_FIELDS, ("" if v in ("(null)", "N/A") else v for v in values), strict=True))
+    return Job(
+        id=int(row["JobId"]),
+        state=row["State"],
+        nodes=tuple(hostlist.expand(row["NodeList"])),
+        partitions=tuple(row["Partition"].split(",")),
+        array_id=int(row["ArrayJobId"] or row["JobId"]),
+        array_task=row["ArrayTaskId"],
+        user=row["UserName"],
+        account=row["Account"],
+        batch=row["BatchFlag"] != "0",
+        requeue=row["Requeue"] != "0",
+        restarts=int(row["RestartCnt"]),
+        cpus=int(_number(row["NumCPUs"])),
+        time_limit=_duration(row["TimeLimit"]),
+        submitted_at=_number(row["SubmitTime"]),
+        started_at=_number(row["StartTime"]),
+        ends_at=_number(row["EndTime"]),
+        reason=row["Reason"],
+        comment=row["admin_comment"],
+    )
+
+
+def _number(text: str) -> float:
+    return float(text) if text.isdigit() else 0.0
+
+
+def _duration(text: str) -> float | None:
+    match = re.fullmatch(r"(?:(\d+)-)?(?:(\d+):)?(\d+):(\d+)", text)
+    if not match:
+        return None
+    days, hours, minutes, seconds = (int(part or 0) for part in match.groups())
+    return ((days * 24 + hours) * 60 + minutes) * 60 + seconds
+
+
+def settings(text: str) -> dict[str, str]:
+    pairs = re.findall(r"^(\S+) *= ?(.*)$", text, re.MULTILINE)
+    return {key: value.strip() for key, value in reversed(pairs)}
