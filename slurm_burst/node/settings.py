@@ -1,6 +1,82 @@
-from typing import Literal
+import re
+from typing import Annotated, Literal
 
-from slurm_burst.config.fields import Duration, Keyword, Section
+from pydantic import AfterValidator, Field, model_validator
+
+from slurm_burst.config.fields import Duration, Keyword, Many, Section
+
+
+def _shaped(pattern: str, advice: str) -> AfterValidator:
+    def check(value: str) -> str:
+        if not re.fullmatch(pattern, value):
+            raise ValueError(f"{value[:80]!r} {advice}")
+        return value
+
+    return AfterValidator(check)
+
+
+Script = Annotated[str, _shaped(r"[^\0]+", "is empty or holds a NUL character")]
+Word = Annotated[str, _shaped(r"[^\0-\x1f]+", "is empty or holds a control character")]
+NodePath = Annotated[str, _shaped(r"/+[^/\0-\x1f][^\0-\x1f]*", "is not an absolute path below /")]
+Url = Annotated[str, _shaped(r"https?://[!-~]+", "is not a URL such as https://host")]
+AwsSecret = Annotated[str, _shaped(r"[A-Za-z0-9/_+=.@:-]+", "is not the name or ARN of a secret")]
+GcpSecret = Annotated[
+    str,
+    _shaped(
+        r"projects/[A-Za-z0-9.:-]+/secrets/[A-Za-z0-9_-]+(/versions/[A-Za-z0-9_-]+)?",
+        "is not a secret; write projects/PROJECT/secrets/NAME",
+    ),
+]
+Server = Annotated[str, _shaped(r"[A-Za-z0-9\[][A-Za-z0-9_.:,\[\]-]*", "is not HOST or HOST:PORT")]
+MountSource = Annotated[
+    str, _shaped(r"[^-\s\0][^\s\0]*:/[^\0-\x1f]*|fs-[0-9a-f]+", "is not SERVER:/PATH or an EFS id")
+]
+
+
+class MungeKey(Section):
+    """Where each cloud keeps the munge key. On a cloud that is left out, the image's own key is used."""
+
+    aws: AwsSecret | None = None
+    """A Secrets Manager secret, binary or base64 text: its name in the instance's region, or its ARN."""
+    gcp: GcpSecret | None = None
+    """A Secret Manager secret with the key's bytes: projects/PROJECT/secrets/NAME[/versions/VERSION]."""
+    aws_endpoint_url: Url | None = None
+    """A private endpoint for Secrets Manager."""
+    gcp_endpoint_url: Url | None = None
+    """A private endpoint for Secret Manager."""
+
+
+class Mount(Section):
+    """Shared storage."""
+
+    source: MountSource
+    """SERVER:/PATH. For EFS the file system's id, and for Lustre SERVER@tcp:/MOUNT_NAME."""
+    path: NodePath
+    """Where to mount it. Created if missing."""
+    type: Keyword[Literal["nfs", "efs", "lustre", "fsx-lustre", "fsx-ontap", "fsx-openzfs", "filestore"]] = (
+        "nfs"
+    )
+    """The image needs its client: NFS, amazon-efs-utils or Lustre."""
+    options: Word | None = None
+    """Mount options, in place of the type's defaults."""
+    cloud: Keyword[Literal["aws", "gcp"]] | None = None
+    """Mount it only on this cloud."""
+    tls: bool = True
+    """EFS: encrypt in transit."""
+    iam: bool = False
+    """EFS: mount as the instance's role. Needs `tls`."""
+    access_point: Word | None = None
+    """EFS: an access point's id. Needs `tls`."""
+
+    @model_validator(mode="after")
+    def _options_fit_type(self) -> "Mount":
+        if self.type != "efs" and (self.iam or self.access_point or "tls" in self.model_fields_set):
+            raise ValueError("tls, iam and access_point are for `type: efs`")
+        if self.type != "efs" and ":/" not in self.source:
+            raise ValueError(f"{self.source} is an EFS id; add `type: efs`")
+        if (self.iam or self.access_point) and not self.tls:
+            raise ValueError("EFS needs TLS for iam and access_point; remove `tls: false`")
+        return self
 
 
 class NodeSetup(Section):
@@ -9,4 +85,39 @@ class NodeSetup(Section):
     hostname: Keyword[Literal["node", "cloud"]] = "node"
     """Set the host name to the node's name, or keep the cloud's."""
     abandoned_after: Duration = 3600
-    """An idle instance ends itself after this long without a controller."""
+    """An idle instance powers off once Slurm has been gone, or has not named it, for this long. 0: never."""
+    munge_key: MungeKey = MungeKey()
+    """Fetch the munge key from the cloud's secret store."""
+    conf_server: Server | None = None
+    """Configless Slurm: the controller's HOST or HOST:PORT."""
+    slurm_conf: NodePath | None = None
+    """slurm.conf on the instance, if it is not in Slurm's default place."""
+    slurm_prefix: NodePath | None = None
+    """The directory that holds Slurm's bin and sbin, if they are not in a standard place."""
+    slurmd_options: Many[Word] = ()
+    """More arguments for slurmd, one per item."""
+    mounts: Many[Mount] = ()
+    """Shared storage, mounted in order."""
+    scratch: NodePath | None = None
+    """Mount the instance's local disks here, striped if there are several."""
+    boot_scripts: Many[Script] = ()
+    """Shell commands or whole scripts, run as root after the mounts and before Slurm is first asked."""
+    start_scripts: Many[Script] = ()
+    """The same, run once the node has its name and before slurmd starts."""
+    script_timeout: Duration = Field(default=300, gt=0)
+    """The time limit of each script and each mount."""
+    spot_script: Script | None = None
+    """Run on a spot notice, after the node's jobs have been requeued."""
+    shutdown_script: Script | None = None
+    """Run when the instance shuts down, after slurmd has stopped."""
+
+    @model_validator(mode="after")
+    def _one_slurm_conf(self) -> "NodeSetup":
+        if self.conf_server and self.slurm_conf:
+            raise ValueError("conf_server and slurm_conf both say where Slurm's config is; keep one")
+        return self
+
+    def secrets(self, cloud: str) -> tuple[str, ...]:
+        """What an instance reads from that cloud's secret store, as the config spells it."""
+        secret = {"aws": self.munge_key.aws, "gcp": self.munge_key.gcp}.get(cloud)
+        return (secret,) if secret else ()

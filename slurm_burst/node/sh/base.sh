@@ -6,6 +6,9 @@ patience=${SLURM_BURST_PATIENCE:-60}
 id=${SLURM_BURST_INSTANCE_ID-}
 cloud=local
 name=
+sleeper=
+supervisor=
+spot_watcher=
 PATH=$PATH:/usr/local/sbin:/usr/local/bin:/usr/sbin:/sbin:/opt/slurm/sbin:/opt/slurm/bin
 
 say() {
@@ -16,18 +19,19 @@ say() {
 
 # failed STEP LOG [PATTERN]: the last line that matches, else the last line.
 failed() {
-    say "FAILED: $1: $({ grep . "$2"; grep -iE "${3:-.}" "$2"; } | tail -n 1 | tr -d '\000-\037' | cut -c 1-300)"
+    say "FAILED: $1: $({ grep -aiE "${3:-.}" "$2" || grep -a . "$2"; } | tail -n 1 | tr -d '\000-\037' | cut -c 1-300)"
     return 1
 }
 
 # step TITLE COMMAND...: in a subshell, and to a file, so that no daemon it leaves holds a pipe open.
 step() {
     title=$1
+    log=$dir/$(printf %s "$1" | tr -cs A-Za-z0-9 -).log
     shift
-    ("$@") </dev/null >"$dir/step.log" 2>&1 && return
+    ("$@") </dev/null >"$log" 2>&1 && return
     code=$?
-    grep -q . "$dir/step.log" || echo "exit code $code" >"$dir/step.log"
-    failed "$title" "$dir/step.log"
+    grep -q . "$log" || echo "exit code $code" >"$log"
+    failed "$title" "$log"
 }
 
 # Seconds since boot, which a step of the clock does not move.
@@ -72,5 +76,5 @@ identify() {
         else
             nap 1
         fi
-    done 2>"$dir/step.log"
+    done 2>"$run/error"
 }

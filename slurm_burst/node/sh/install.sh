@@ -6,6 +6,7 @@
 ##   SLURM_BURST_SECRETS_URL   replaces the secret store's endpoint
 ##   SLURM_BURST_INSTANCE_ID   no metadata server, no new host name, no poweroff
 ##   SLURM_BURST_PATIENCE      seconds before a controller or slurmd that keeps failing is reported (60)
+## Slurm must show the id on a node that is not powered down.
 ## run/slurm-burst-node holds agent.pid and slurmd.pid. SIGTERM to the agent stops both.
 (
 set -e

@@ -1,6 +1,11 @@
 # From an instance id to a registered slurmd.
 telling='munge|credential|authenticat|version|clock|fatal'
 
+# report_late SINCE STEP LOG: once, and the caller keeps trying.
+report_late() {
+    [ "$reported" ] || [ $(($(now) - $1)) -lt "$patience" ] || failed "$2" "$3" "$telling" || reported=1
+}
+
 # Sets `found` to the node that has this instance, and `count` to how many nodes were read.
 # In the long form, free text starts its own line after NodeHostName and State, and before InstanceId.
 # 22.05 leaves the id on a powered-down node, which a slurmd would bring back to life.
@@ -47,9 +52,8 @@ wait_for_name() {
     while :; do
         if look_up; then
             read_at=$(now)
-        elif [ ! "$reported" ] && [ $(($(now) - read_at)) -ge "$patience" ]; then
-            reported=1
-            failed 'ask Slurm' "$run/error" "$telling"
+        else
+            report_late "$read_at" 'ask Slurm' "$run/error"
         fi
         name=$found
         [ "$name" ] && return
@@ -77,6 +81,7 @@ run_slurmd() {
 await_registration() {
     since=$(now)
     delay=2
+    reported=
     while nap $delay && [ ! -d "$run/ended" ]; do
         read_node joined && case $state in
             *invalid_reg*) say "FAILED: register: $reason"; return ;;
@@ -84,10 +89,8 @@ await_registration() {
             *powered_down* | *powering_down*) return ;;
             *) echo "$id $name $place" >"$dir/registered"; return ;;
         esac
-        if [ $(($(now) - since)) -ge "$patience" ]; then
-            failed register "$dir/slurmd.log" "$telling"
-            return
-        fi
+        report_late "$since" register "$dir/slurmd.log"
+        [ $(($(now) - since)) -gt $((patience * 3)) ] && return
         delay=$((delay < 8 ? delay * 2 : 16))
     done
 }

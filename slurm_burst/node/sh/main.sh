@@ -21,7 +21,7 @@ find_spool() {
 
 end_instance() {
     say "idle and unknown to Slurm for $abandoned_after s: powering off"
-    [ $cloud = local ] && [ "$id" ] || poweroff
+    [ "${SLURM_BURST_INSTANCE_ID-}" ] || poweroff
     stop
 }
 
@@ -34,7 +34,7 @@ watch_controller() {
         elif overdue; then
             # One full read is the second witness: only it shows InstanceId.
             look_up
-            [ "$found" ] && [ "$found" = "$name" ] || ! overdue || end_instance
+            [ ! "$found" ] && overdue && end_instance
             needed_at=$(now)
         fi
     done
@@ -55,7 +55,7 @@ stop() {
 }
 
 join() {
-    identify || failed 'instance id' "$dir/step.log" || return
+    identify || failed 'instance id' "$run/error" || return
     if has_systemd; then
         # The image's own slurmd has no name to register under, and would hold the port.
         systemctl disable --now slurmd 2>/dev/null
@@ -64,7 +64,6 @@ join() {
     has_systemd && systemctl start munge 2>/dev/null
     wait_for_name
     say "instance $id is node $name"
-    export SLURM_BURST_NODE="$name"
     [ -e "$run/slurmd.pid" ] || after_name || return
     rm -rf "$run/ended"
     start_slurmd &
@@ -73,9 +72,9 @@ join() {
         watch_spot &
         spot_watcher=$!
     fi
+    needed_at=$(now)
     await_registration
     find_spool
-    needed_at=$(now)
 }
 
 mkdir -p "$run" "$root/dev"
