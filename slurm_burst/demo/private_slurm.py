@@ -219,6 +219,7 @@ class PrivateSlurm:
             "SelectTypeParameters": "CR_CPU",
             # A node has the hardware that it is declared to have, whatever this host has.
             "SlurmdParameters": "config_overrides",
+            "SlurmctldParameters": "power_save_interval=1",
             "DebugFlags": "Power,NO_CONF_HASH",
             **(pair if len(self.hosts) > 1 else {}),
         }

@@ -3,7 +3,7 @@
     keeper.py COMMAND...
 
 Process groups cannot do that: slurmd, job steps and a daemon that a hook starts all leave theirs.
-SIGTERM, or the end of standard input, kills everything. The keeper leaves with its last descendant.
+SIGTERM, any input or the end of input kills everything. The keeper leaves with its last descendant.
 It prints the command's process id and later its exit status. The command's output goes to standard error.
 """
 
@@ -34,9 +34,8 @@ def report(number: int) -> None:
         os.write(1, b"%d\n" % number)
 
 
-def terminate_at_end_of_input() -> None:
-    while os.read(0, 4096):
-        pass
+def terminate_on_input() -> None:
+    os.read(0, 1)
     os.kill(os.getpid(), signal.SIGTERM)
 
 
@@ -54,7 +53,7 @@ def keep(command: list[str]) -> None:
         setsigdef=(signal.SIGHUP, signal.SIGINT, signal.SIGPIPE, signal.SIGTERM, signal.SIGXFSZ),
     )
     report(first)
-    threading.Thread(target=terminate_at_end_of_input, daemon=True).start()
+    threading.Thread(target=terminate_on_input, daemon=True).start()
     killing = False
     with suppress(ChildProcessError):
         while True:

@@ -1,0 +1,102 @@
+"""A pretend machine: a directory for its disk, and a tree of processes that began with its boot script."""
+
+import os
+import select
+import shlex
+import shutil
+import subprocess
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from slurm_burst.backends.local.tree import KEEPER
+
+# What a boot script may run that would change this host. Each is only noted in the file `calls`.
+SHIMMED = (
+    *("poweroff", "shutdown", "halt", "reboot", "hostname", "hostnamectl", "systemctl", "service", "sysctl"),
+    *("mount", "umount", "mdadm", "wipefs", "mkfs", "mkfs.ext4", "mkfs.xfs", "munged", "chown", "aws"),
+)
+_SHIM = """#!/bin/sh
+home={home}
+echo "${{0##*/}} $*" >>"$home/calls"
+case ${{0##*/}} in poweroff | shutdown | halt) echo 1<>"$home/power" ;; esac
+"""
+# Like a real machine, it stays on when its boot script has ended.
+_INIT = 'exec 3<>power; { sleep "$0"; sh boot; } 3>&- & while [ -p power ]; do sleep 5 3>&-; done; echo >&3'
+
+
+@dataclass(frozen=True, slots=True)
+class Machine:
+    """All its state is on disk, so any process can halt it. It is on while its keeper reads `power`."""
+
+    home: Path
+
+    def boot(self, script: str, environment: Mapping[str, str], delay: float = 0) -> None:
+        """It outlives this process. It ends by itself once its directory is gone."""
+        shutil.rmtree(self.home / "run", ignore_errors=True)
+        self._build()
+        (self.home / "boot").write_text(script)
+        path = f"{self.home}/bin:{environment['PATH']}"
+        with (
+            (self.home / "power").open("r+b", buffering=0) as power,
+            (self.home / "dev/console").open("ab") as console,
+        ):
+            subprocess.run(
+                ["setsid", "--fork", *KEEPER, "sh", "-c", _INIT, str(delay)],
+                stdin=power,
+                stdout=subprocess.DEVNULL,
+                stderr=console,
+                cwd=self.home,
+                env={**environment, "PATH": path, "SLURM_BURST_ROOT": str(self.home)},
+                check=True,
+            )
+
+    @property
+    def on(self) -> bool:
+        if (switch := self._switch()) is not None:
+            os.close(switch)
+        return switch is not None
+
+    def halt(self) -> None:
+        """Cut the power. Returns once every process is gone, job steps too."""
+        if (switch := self._switch()) is None:
+            return
+        try:
+            os.write(switch, b"\n")
+            no_reader = select.poll()
+            no_reader.register(switch, select.POLLERR)
+            no_reader.poll(30_000)
+        except BrokenPipeError:
+            pass
+        finally:
+            os.close(switch)
+
+    @property
+    def console(self) -> str:
+        return self._read("dev/console")
+
+    @property
+    def calls(self) -> list[str]:
+        return self._read("calls").splitlines()
+
+    def _build(self) -> None:
+        if (self.home / "power").exists():
+            return
+        for name in ("bin", "dev", "etc"):
+            (self.home / name).mkdir(parents=True, exist_ok=True)
+        shim = self.home / "bin/shim"
+        shim.write_text(_SHIM.format(home=shlex.quote(str(self.home))))
+        shim.chmod(0o755)
+        for name in SHIMMED:
+            shim.with_name(name).symlink_to(shim.name)
+        os.mkfifo(self.home / "power", 0o600)
+
+    def _switch(self) -> int | None:
+        try:
+            return os.open(self.home / "power", os.O_WRONLY | os.O_NONBLOCK)
+        except OSError:
+            return None
+
+    def _read(self, name: str) -> str:
+        path = self.home / name
+        return path.read_text(errors="replace") if path.exists() else ""
