@@ -80,7 +80,8 @@ class Machines:
                     self._copy_console(machine)
                 powered_off = [machine for machine in self._on.values() if not self.guest(machine).on]
             for machine in powered_off:
-                self._standin.end(machine.id, by="guest", state="stopped")
+                behaviour = machine.details.get("template", {}).get("InstanceInitiatedShutdownBehavior")
+                self._standin.end(machine.id, "guest", "gone" if behaviour == "terminate" else "stopped")
 
     def _copy_console(self, machine):
         machine.console = self.guest(machine).console or machine.console

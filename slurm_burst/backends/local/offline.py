@@ -1,0 +1,20 @@
+"""What can be said of a local source without running anything."""
+
+from collections.abc import Sequence
+
+from slurm_burst.backends.interface import Finding, Use
+from slurm_burst.backends.local.settings import LocalSource
+
+
+def check(use: Use) -> list[Finding]:
+    assert isinstance(use.source, LocalSource)
+    problem = "a local source runs its jobs on the controller, and ignores the `node` settings"
+    findings = [Finding("note", ("cloud",), problem, "use it only on a cluster for trying things out")]
+    if use.source.stock == 0:
+        findings.append(Finding("warning", ("stock",), "this source is always dry", "raise it, or remove it"))
+    return findings
+
+
+def permissions(cluster: str, uses: Sequence[Use]) -> str:
+    directories = {use.source.directory for use in uses if isinstance(use.source, LocalSource)}
+    return "".join(f"SlurmUser must be able to write to {directory}\n" for directory in sorted(directories))

@@ -1,0 +1,104 @@
+"""A region of the local cloud, which is a directory:
+
+instances/ID/       a machine's disk, with its record in instance.json
+launches/TOKEN      what that launch answered
+groups/NAME         a placement group, which holds its mark
+stock.json          optional caps on live instances, as [[{"zone": "a"}, 2], ...]
+"""
+
+import fcntl
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from pydantic import TypeAdapter
+
+from slurm_burst.backends.local.machine import Machine
+from slurm_burst.backends.types import Cause, CloudError, Instance, LaunchResult, Mark, Status
+
+Pool = dict[str, str]  # any of type, zone, capacity and source
+
+
+@dataclass(frozen=True, slots=True)
+class Record:
+    cluster: str
+    instance: Instance
+
+
+_RECORD, _RESULT, _MARK = TypeAdapter(Record), TypeAdapter(LaunchResult), TypeAdapter(Mark)
+
+
+@dataclass(frozen=True, slots=True)
+class Region:
+    """Call its methods inside `locked`."""
+
+    directory: Path
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Against other threads and other processes."""
+        try:
+            for name in ("instances", "launches", "groups"):
+                (self.directory / name).mkdir(parents=True, exist_ok=True)
+            with (self.directory / "lock").open("a") as lock:
+                fcntl.flock(lock, fcntl.LOCK_EX)
+                yield
+        except OSError as error:
+            raise CloudError(Cause.MISCONFIGURED, f"Directory: {error}") from error
+
+    def machine(self, id: str) -> Machine:
+        return Machine(self.directory / "instances" / id)
+
+    def records(self) -> dict[str, Record]:
+        """By id, each with its present status."""
+        records = (_RECORD.validate_json(p.read_bytes()) for p in self.directory.glob("instances/*/*.json"))
+        return {record.instance.id: self._present(record) for record in records}
+
+    def save(self, record: Record) -> None:
+        home = self.machine(record.instance.id).home
+        home.mkdir(exist_ok=True)
+        _write(home / "instance.json", _RECORD.dump_json(record))
+
+    def end(self, record: Record, words: str, status: Status = Status.GONE, reclaimed: bool = False) -> None:
+        self.machine(record.instance.id).halt()
+        ended = replace(record.instance, status=status, words=words, reclaimed=reclaimed)
+        self.save(replace(record, instance=ended))
+
+    def answer(self, token: str) -> LaunchResult | None:
+        path = self.directory / "launches" / token
+        return _RESULT.validate_json(path.read_bytes()) if path.exists() else None
+
+    def save_answer(self, token: str, result: LaunchResult) -> None:
+        _write(self.directory / "launches" / token, _RESULT.dump_json(result))
+
+    def groups(self) -> dict[str, Mark]:
+        return {
+            path.name: _MARK.validate_json(path.read_bytes()) for path in self.directory.glob("groups/[!.]*")
+        }
+
+    def save_group(self, name: str, mark: Mark) -> None:
+        _write(self.directory / "groups" / name, _MARK.dump_json(mark))
+
+    def delete_group(self, name: str) -> None:
+        (self.directory / "groups" / name).unlink(missing_ok=True)
+
+    def stock(self) -> list[tuple[Pool, int]]:
+        path = self.directory / "stock.json"
+        return [(pool, count) for pool, count in json.loads(path.read_text())] if path.exists() else []
+
+    def save_stock(self, stock: list[tuple[Pool, int]]) -> None:
+        _write(self.directory / "stock.json", json.dumps(stock).encode())
+
+    def _present(self, record: Record) -> Record:
+        if record.instance.status is not Status.RUNNING or self.machine(record.instance.id).on:
+            return record
+        stopped = replace(record.instance, status=Status.STOPPED, words="Stopped: its processes have ended")
+        return replace(record, instance=stopped)
+
+
+def _write(path: Path, data: bytes) -> None:
+    draft = path.with_name(".draft")
+    draft.write_bytes(data)
+    draft.replace(path)
