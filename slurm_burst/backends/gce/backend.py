@@ -1,0 +1,90 @@
+"""The Backend for one Compute Engine region."""
+
+from collections.abc import Sequence
+
+from slurm_burst.backends.gce import policies, properties, templates
+from slurm_burst.backends.gce.api import Api, Json
+from slurm_burst.backends.gce.catalog import Catalog
+from slurm_burst.backends.gce.deletion import Deleter
+from slurm_burst.backends.gce.inventory import Inventory
+from slurm_burst.backends.gce.launch import Launcher
+from slurm_burst.backends.gce.settings import GceSource, narrowed
+from slurm_burst.backends.interface import Backend, LaunchRequest
+from slurm_burst.backends.source import Source
+from slurm_burst.backends.types import (
+    Health,
+    Instance,
+    LaunchResult,
+    Listing,
+    Location,
+    Mark,
+    Offering,
+    Refusal,
+    Shape,
+)
+
+_CONSOLE_BYTES = 65536
+
+
+def connect(location: Location, mark: Mark) -> Backend:
+    return GceBackend(Api(location), mark)
+
+
+class GceBackend:
+    def __init__(self, api: Api, mark: Mark) -> None:
+        self._api, self._mark = api, mark
+        self._catalog = Catalog(api)
+        self._deleter = Deleter(api)
+        self._inventory = Inventory(api, self._catalog, mark, self._deleter.has_started)
+        self._launcher = Launcher(api, self._catalog, self._inventory, mark)
+
+    def offerings(self, source: Source) -> list[Offering]:
+        source = narrowed(source)
+        return self._catalog.offerings(
+            source, source.machine_types or [self._properties(source)["machineType"]]
+        )
+
+    def launch(self, request: LaunchRequest) -> LaunchResult:
+        return self._launcher.launch(request, narrowed(request.source))
+
+    def list_instances(self) -> Listing:
+        return self._inventory.listing()
+
+    def look_up(self, instances: Sequence[Instance]) -> list[Instance]:
+        return self._inventory.look_up(instances)
+
+    def terminate(self, instances: Sequence[Instance]) -> dict[str, Refusal]:
+        return self._deleter.terminate(instances)
+
+    def health(self, instances: Sequence[Instance]) -> dict[str, Health]:
+        return self._inventory.health(instances)
+
+    def console(self, instance: Instance) -> str:
+        output = self._api.find(
+            "Instances",
+            "get_serial_port_output",
+            zone=instance.zone,
+            instance=instance.id,
+            start=-_CONSOLE_BYTES,
+        )
+        return str((output or {}).get("contents", ""))
+
+    def list_groups(self) -> list[str]:
+        return policies.list_names(self._api, self._mark)
+
+    def delete_group(self, name: str) -> None:
+        policies.delete(self._api, self._mark, name)
+
+    def prices(self, source: Source, offerings: Sequence[Offering]) -> dict[Offering, float]:
+        """The Compute Engine API tells none."""
+        return {}
+
+    def shapes(self, source: Source) -> list[Shape]:
+        source = narrowed(source)
+        given = self._properties(source)
+        return self._catalog.shapes(source, source.machine_types or [given["machineType"]], given)
+
+    def _properties(self, source: GceSource) -> Json:
+        if source.template:
+            return properties.build(self._mark.cluster, source, node_script="")
+        return dict(templates.require(self._api, self._mark.cluster, source)["properties"])

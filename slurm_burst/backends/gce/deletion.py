@@ -1,0 +1,73 @@
+"""Deletes instances: one call each, within the rate quota, and followed up when asked again."""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Sequence
+
+from slurm_burst.backends.gce.api import Api, Json, concurrently
+from slurm_burst.backends.gce.errors import has_status, refusals_of
+from slurm_burst.backends.types import Cause, CloudError, Instance, Refusal
+
+# Of the usual 1,500 writes a minute. The rest is left for launches.
+_PER_MINUTE = 1200
+_LONGEST_CALL = 30
+_REMEMBERED_FOR = 3600
+_PACED = Refusal(Cause.THROTTLED, "waiting for the project's rate quota")
+
+
+class Deleter:
+    def __init__(self, api: Api) -> None:
+        self._api = api
+        self._lock = threading.Lock()
+        self._sent: deque[float] = deque()
+        self._started: dict[str, tuple[float, Json]] = {}
+
+    def has_started(self, name: str) -> bool:
+        return name in self._started
+
+    def terminate(self, instances: Sequence[Instance]) -> dict[str, Refusal]:
+        begun = time.monotonic()
+        with self._lock:
+            self._started = {k: v for k, v in self._started.items() if v[0] > begun - _REMEMBERED_FOR}
+        troubled_zones: dict[str, Refusal] = {}
+
+        def delete(instance: Instance) -> Refusal | None:
+            if refusal := troubled_zones.get(instance.zone):
+                return refusal
+            if time.monotonic() > begun + _LONGEST_CALL or not self._take_turn():
+                return _PACED
+            try:
+                return self._delete(instance)
+            except CloudError as error:
+                if has_status(error, 404):
+                    return None
+                # A 400 is about this instance alone, and a single 5xx may be.
+                if error.refusal.cause is not Cause.MISCONFIGURED and not has_status(error, 400, 500, 503):
+                    troubled_zones[instance.zone] = error.refusal
+                return error.refusal
+
+        # Following up must not use the turns of those that still run.
+        ordered = sorted(instances, key=lambda instance: self.has_started(instance.id))
+        refusals = concurrently(delete, ordered)
+        return {i.id: refusal for i, refusal in zip(ordered, refusals, strict=True) if refusal}
+
+    def _delete(self, instance: Instance) -> Refusal | None:
+        _, earlier = self._started.get(instance.id, (0, {}))
+        earlier = earlier and (self._api.operation(earlier) or {})
+        if earlier and earlier["status"] != "DONE":
+            return None
+        operation = self._api.start("Instances", "delete", zone=instance.zone, instance=instance.id)
+        with self._lock:
+            self._started[instance.id] = (time.monotonic(), {key: operation[key] for key in ("name", "zone")})
+        return next(iter(refusals_of([earlier, operation])), None)
+
+    def _take_turn(self) -> bool:
+        with self._lock:
+            now = time.monotonic()
+            while self._sent and self._sent[0] < now - 60:
+                self._sent.popleft()
+            if len(self._sent) >= _PER_MINUTE:
+                return False
+            self._sent.append(now)
+            return True

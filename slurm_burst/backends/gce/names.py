@@ -1,0 +1,63 @@
+"""Names and labels that Compute Engine accepts, made from the config's freer ones."""
+
+import hashlib
+import re
+
+from slurm_burst.backends.interface import CLUSTER_TAG, QUEUE_TAG, RESOURCE_TAG
+from slurm_burst.backends.source import Source
+
+
+def _digest(text: str, length: int) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:length]
+
+
+def _slug(text: str, length: int) -> str:
+    return re.sub(r"[^a-z0-9]+", "-", text.lower())[:length].strip("-")
+
+
+def last_part(url: str) -> str:
+    return url.rpartition("/")[2]
+
+
+def label_value(text: str) -> str:
+    return re.sub(r"[^a-z0-9_-]", "_", text.lower())[:63]
+
+
+def label_key(text: str) -> str:
+    return label_value(text if re.match(r"[A-Za-z]", text) else f"x{text}")
+
+
+def cluster_label(cluster: str) -> str:
+    """The name itself where it is a valid label. `HPC.1` and `hpc_1` must not share one."""
+    if label_value(cluster) == cluster and not re.search(r"--[0-9a-f]{12}$", cluster):
+        return cluster
+    return f"{label_value(cluster)[:49]}--{_digest(cluster, 12)}"
+
+
+def source_labels(cluster: str, source: Source) -> dict[str, str]:
+    return {
+        **{label_key(key): label_value(value) for key, value in source.tags.items()},
+        CLUSTER_TAG: cluster_label(cluster),
+        QUEUE_TAG: label_value(source.queue),
+        RESOURCE_TAG: label_value(source.resource),
+    }
+
+
+def prefix(cluster: str) -> str:
+    """Starts the name of each instance and template. The digest keeps `a`'s from covering `a-b`'s."""
+    return f"sb-{_slug(cluster, 16)}-{_digest(cluster, 6)}-"
+
+
+def instance_names(cluster: str, token: str, count: int) -> list[str]:
+    stem = prefix(cluster) + _digest(token, 16)
+    return [f"{stem}-{index}" for index in range(1, count + 1)]
+
+
+def launch_stem(instance_name: str) -> str:
+    return instance_name.rsplit("-", 1)[0]
+
+
+def template_name(cluster: str, source: Source) -> str:
+    """Each version adds -vN to it."""
+    place = f"{source.queue}/{source.resource}/{source.ordinal}"
+    return f"{prefix(cluster)}{_slug(place, 22)}-{_digest(place, 6)}"

@@ -1,0 +1,41 @@
+"""Compact placement policies, which are Compute Engine's placement groups."""
+
+from slurm_burst.backends.gce.api import Api, Json, message
+from slurm_burst.backends.types import Cause, CloudError, Mark
+
+
+def _description(mark: Mark) -> str:
+    """Policies have no labels, so this marks ours."""
+    return f"Made by slurm-burst for cluster {mark.cluster}, owner {mark.owner}"
+
+
+def _find(api: Api, mark: Mark, name: str) -> Json | None:
+    policy = api.find("ResourcePolicies", region=api.region, resource_policy=name)
+    if policy and policy.get("description") != _description(mark):
+        raise CloudError(Cause.MISCONFIGURED, f"alreadyExists: resource policy {name} is not this cluster's")
+    return policy
+
+
+def ensure(api: Api, mark: Mark, name: str) -> None:
+    if _find(api, mark, name):
+        return
+    policy = {
+        "name": name,
+        "description": _description(mark),
+        "groupPlacementPolicy": {"collocation": "COLLOCATED"},
+    }
+    try:
+        api.change("ResourcePolicies", "insert", resource_policy_resource=message("ResourcePolicy", policy))
+    except CloudError:
+        if not _find(api, mark, name):  # else another launch made it first
+            raise
+
+
+def list_names(api: Api, mark: Mark) -> list[str]:
+    policies = api.list(f"regions/{api.region}/resourcePolicies", "name,description")
+    return [policy["name"] for policy in policies if policy.get("description") == _description(mark)]
+
+
+def delete(api: Api, mark: Mark, name: str) -> None:
+    if _find(api, mark, name):
+        api.change("ResourcePolicies", "delete", resource_policy=name)

@@ -1,0 +1,49 @@
+"""Finds the template that a source launches from. Never cached, so a new version counts at once."""
+
+import re
+
+from slurm_burst.backends.gce import names
+from slurm_burst.backends.gce.api import Api, Json
+from slurm_burst.backends.gce.settings import GceSource
+from slurm_burst.backends.types import Cause, CloudError
+
+
+def description(cluster: str) -> str:
+    """Templates have no labels of their own, so this marks ours."""
+    return f"Made by slurm-burst for cluster {cluster}"
+
+
+def split_version(template: Json) -> tuple[str, int]:
+    name, _, version = template["name"].rpartition("-v")
+    return name, int(version)
+
+
+def versions(api: Api, name_pattern: str) -> list[Json]:
+    """Oldest first, whoever made them."""
+    found = api.list(
+        f"regions/{api.region}/instanceTemplates",
+        "name,description,selfLink,properties",
+        f'name eq "{name_pattern}-v[0-9]+"',
+    )
+    return sorted(found, key=split_version)
+
+
+def find(api: Api, cluster: str, source: GceSource) -> Json | None:
+    if not source.instance_template:
+        found = versions(api, names.template_name(cluster, source))
+        return next((t for t in reversed(found) if t.get("description") == description(cluster)), None)
+    path = source.instance_template
+    project, region = (re.search(rf"\b{part}/([^/]+)/", path) for part in ("projects", "regions"))
+    request = {"project": project[1] if project else api.project, "instance_template": names.last_part(path)}
+    # A bare name may be either: gcloud makes global templates by default, and the console regional ones.
+    if not region and ((template := api.find("InstanceTemplates", **request)) or "/" in path):
+        return template
+    return api.find("RegionInstanceTemplates", region=region[1] if region else api.region, **request)
+
+
+def require(api: Api, cluster: str, source: GceSource) -> Json:
+    if template := find(api, cluster, source):
+        return template
+    name = source.instance_template or names.template_name(cluster, source)
+    advice = "; run `slurm-burst templates apply`" if source.template else ""
+    raise CloudError(Cause.MISCONFIGURED, f"notFound: no instance template {name} in {api.project}{advice}")
