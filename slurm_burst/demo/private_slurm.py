@@ -73,7 +73,7 @@ class PrivateSlurm:
             (self.directory / "cgroup.conf").write_text("CgroupPlugin=disabled\n")
         self.settings = self._default_settings()
         self.configure(settings or {})
-        self.include("")
+        self.include("# No cloud nodes.\n")
 
     def __enter__(self) -> "PrivateSlurm":
         return self
@@ -233,10 +233,11 @@ class PrivateSlurm:
     def _answers(self, index: int) -> bool:
         address = PAIR[index] if len(self.hosts) > 1 else "127.0.0.1"
         with socket.socket() as probe:
-            # Slurm's own clients pause for a second when they are refused.
+            # First, because Slurm's own clients pause for a second when they are refused.
             if probe.connect_ex((address, self.ports.of("(controller)"))):
                 return False
-        return f"at {self.hosts[index]} is UP" in self.run("scontrol", "ping", check=False).stdout
+        # A ping would wait for the other controller of a pair.
+        return len(self.hosts) > 1 or " is UP" in self.run("scontrol", "ping", check=False).stdout
 
     def _start(self, name: str, command: Sequence[str], ready: Callable[[], bool]) -> None:
         tree = self.spawn(f"{name}.out", command)

@@ -80,8 +80,11 @@ class Machines:
                     self._copy_console(machine)
                 powered_off = [machine for machine in self._on.values() if not self.guest(machine).on]
             for machine in powered_off:
-                behaviour = machine.details.get("template", {}).get("InstanceInitiatedShutdownBehavior")
-                self._standin.end(machine.id, "guest", "gone" if behaviour == "terminate" else "stopped")
+                self._standin.end(machine.id, by="guest", state=self._state_after_poweroff(machine))
+
+    def _state_after_poweroff(self, machine):
+        template = machine.details["template"] if self._standin.cloud == "aws" else {}
+        return "gone" if template.get("InstanceInitiatedShutdownBehavior") == "terminate" else "stopped"
 
     def _copy_console(self, machine):
         machine.console = self.guest(machine).console or machine.console

@@ -83,7 +83,7 @@ class Site:
         return getattr(self, {"aws": "ec2", "gcp": "gce"}.get(name, name))
 
     def machines(self, standin=None):
-        """The switches for how machines boot. `standin` is needed only if there are several."""
+        """After `start`, the switches for how machines boot. `standin` is needed if there are several."""
         (found,) = [self._machines[standin]] if standin else self._machines.values()
         return found
 
@@ -211,10 +211,11 @@ class Site:
 
     # Commands. Each fails the test on a non-zero exit, unless check=False.
 
-    def burst(self, *arguments, check=True):
-        """`slurm-burst`, as the user that runs the tests."""
-        program = str(offline.INSTALLED / "slurm-burst")
-        return self.slurm.run(program, *arguments, check=check, environment=self.environment)
+    def burst(self, *arguments, check=True, on=None):
+        """`slurm-burst`, as whoever runs the tests, or as SlurmUser `on` the controller of that index."""
+        command = [str(offline.INSTALLED / "slurm-burst"), *arguments]
+        command = command if on is None else self.slurm.as_slurm_user(command, on)
+        return self.slurm.run(*command, check=check, environment=self.environment)
 
     def status(self):
         return json.loads(self.burst("status", "--json", check=False).stdout)
@@ -313,7 +314,7 @@ class Site:
             return ""
         parts = [self.slurm.logs(40, "sync*.log")]
         parts += [self.slurm.logs(25, "slurmctld*.log"), self.slurm.logs(5, "slurmd-*.log")]
-        parts += [f"--- {path}\n{path.read_text()[-4000:]}" for path in self.state_dir.glob("*.log")]
+        parts += [f"--- {path}\n{path.read_text()[-4000:]}" for path in self.directory.glob("burst*/*.log")]
         return "\n".join(parts + [machines.logs() for machines in self._machines.values()])
 
     # Inside.
@@ -332,6 +333,8 @@ class Site:
     def _connect(self, standin):
         if standin.cloud != "local":
             self._machines[standin] = Machines(standin, self.slurm)
+        else:
+            assert not self.slurm.user, "a local instance runs as SlurmUser, and slurmd here must be root"
 
     def _close_slurm(self):
         for machines in self._machines.values():

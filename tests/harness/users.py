@@ -1,5 +1,6 @@
 """Lets root run the installed programs as another user, though Python or the checkout is in root's home."""
 
+import os
 import shlex
 import sys
 from pathlib import Path
@@ -32,4 +33,10 @@ def in_view(command):
 class SlurmForTests(PrivateSlurm):
     def as_slurm_user(self, command, index=0):
         command = super().as_slurm_user(command, index)
+        if index:
+            # The backup's host has a disk of its own, so its daemon has its own state directory.
+            disks = [str(self.make_directory(name)) for name in ("burst-backup", "burst")]
+            privilege = ["--map-current-user", "--keep-caps"] if os.geteuid() else []
+            script = 'mount --bind "$0" "$1" && shift && exec "$@"'
+            command = ["unshare", "--mount", *privilege, "sh", "-c", script, *disks, *command]
         return in_view(command) if self.user else command

@@ -54,7 +54,7 @@ class LocalBackend:
     def launch(self, request: LaunchRequest) -> LaunchResult:
         with self._region.locked():
             records = self._region.records()
-            result = self._region.answer(request.token)
+            result = self._region.answers().get(request.token)
             if result is None:
                 live = [r.instance for r in records.values() if r.instance.status is not Status.GONE]
                 result = self._allot(request, live)

@@ -66,9 +66,12 @@ class Region:
         ended = replace(record.instance, status=status, words=words, reclaimed=reclaimed)
         self.save(replace(record, instance=ended))
 
-    def answer(self, token: str) -> LaunchResult | None:
-        path = self.directory / "launches" / token
-        return _RESULT.validate_json(path.read_bytes()) if path.exists() else None
+    def answers(self) -> dict[str, LaunchResult]:
+        """By token."""
+        return {
+            path.name: _RESULT.validate_json(path.read_bytes())
+            for path in self.directory.glob("launches/[!.]*")
+        }
 
     def save_answer(self, token: str, result: LaunchResult) -> None:
         _write(self.directory / "launches" / token, _RESULT.dump_json(result))
