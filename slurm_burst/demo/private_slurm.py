@@ -69,8 +69,9 @@ class PrivateSlurm:
         self.environment = {"PATH": PATH, "SLURM_CONF": str(self.conf), "LANG": "C.UTF-8"}
         for name in ("log", "run", "spool", "state"):
             self.make_directory(name)
-        if self.version >= (23, 11):
-            (self.directory / "cgroup.conf").write_text("CgroupPlugin=disabled\n")
+        # The v2 plugin needs root and systemd. Where plugins cannot be disabled, v1 does nothing unasked.
+        cgroups = "disabled" if self.version >= (24, 5) else "cgroup/v1"
+        (self.directory / "cgroup.conf").write_text(f"CgroupPlugin={cgroups}\n")
         self.settings = self._default_settings()
         self.configure(settings or {})
         self.include("# No cloud nodes.\n")

@@ -1,28 +1,17 @@
 import os
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 from slurm_burst.backends.local.machine import Machine
 from slurm_burst.demo.private_slurm import PrivateSlurm
 from tests.harness import offline
+from tests.harness.leftovers import processes_in
 from tests.harness.users import SlurmForTests
 
 # Only the event that Python raises before it connects: nothing is sent, whatever the guard does.
 PRETEND_TO_CONNECT = "import sys; sys.audit('socket.connect', None, ('{}', 80))"
-
-
-def processes_in(directory):
-    found = []
-    for process in Path("/proc").glob("[0-9]*"):
-        try:
-            if str(directory).encode() in (process / "environ").read_bytes():
-                found.append((process / "cmdline").read_text())
-        except OSError:
-            continue
-    return found
 
 
 def test_the_guard_refuses_other_hosts_here_and_in_subprocesses():
