@@ -181,10 +181,10 @@ class Ec2StandIn(StandIn):
             else matching(self._selected(request), request, fields, lambda m: m.tags)
         )
         found, token = page(found, request, 1000 if "MaxResults" in request else 10**9)
-        addressed_before = time.time() - self.address_lag
+        settled = time.time() - self.address_lag
         reservations = "".join(
             f"<item><reservationId>r-{machine.id[2:]}</reservationId><ownerId>123456789012</ownerId>"
-            f"<instancesSet>{ec2_instance_xml.render(machine, addressed=machine.created_at <= addressed_before)}"
+            f"<instancesSet>{ec2_instance_xml.render(machine, addressed=machine.created_at <= settled)}"
             "</instancesSet></item>"
             for machine in found
             if self._known(machine)

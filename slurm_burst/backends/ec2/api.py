@@ -20,7 +20,7 @@ _CONFIG = Config(
 )
 _LONGEST_PACING = 15
 _NOT_WORTH_REPEATING = {"ConnectTimeoutError", "EndpointConnectionError", "ReadTimeoutError", "Paced"}
-_STALE_CREDENTIALS = {"NoCredentialsError", "AuthFailure", "RequestExpired", "ExpiredToken"}
+CREDENTIAL_ERRORS = {"ProfileNotFound", "NoCredentialsError", "AuthFailure", "RequestExpired", "ExpiredToken"}
 
 
 def filters(values: Mapping[str, Sequence[str]]) -> list[Json]:
@@ -88,7 +88,7 @@ class Api:
             reply: Json = getattr(self._connected(), action)(**parameters)
         except errors.FAILURES as failure:
             error = errors.translate(failure, reads_only=pacing.reads_only(action))
-            if error.code in _STALE_CREDENTIALS:
+            if error.code in CREDENTIAL_ERRORS:
                 self._client = None  # A new session finds keys that were added or rotated since.
             raise error from failure
         return reply

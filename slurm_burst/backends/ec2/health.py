@@ -5,6 +5,7 @@ from collections.abc import Collection
 from slurm_burst.backends.ec2.api import Api, Json, filters
 from slurm_burst.backends.types import Health
 
+# Application and performance checks are left to the site, which turned them on and knows what they mean.
 _CHECKS = {"SystemStatus": "system", "InstanceStatus": "instance", "AttachedEbsStatus": "attached EBS"}
 _EVENTS = ["instance-reboot", "system-reboot", "system-maintenance", "instance-retirement", "instance-stop"]
 # Asking by id would take a call per 100 instances. Filters of one call must all match, so each gets its own.

@@ -80,6 +80,7 @@ class Ec2Source(Source):
     SPARES_INSTANCES: ClassVar[frozenset[str]] = Source.SPARES_INSTANCES | {
         "allocation_strategy",
         "max_price",
+        "instance_role",
         "launch_burst",
         "launch_rate",
         "pricing_endpoint_url",
@@ -114,6 +115,9 @@ class Ec2Source(Source):
     capacity_reservation: str | None = Field(default=None, pattern=r"^(cr-[0-9a-f]+|arn:.+:group/.+)$")
     """The id of a capacity reservation or capacity block, or the ARN of a group of reservations.
     Your own `launch_template` must target it too."""
+    instance_role: str | None = Field(default=None, pattern=r"^[\w+=,.@:/-]+$")
+    """The name or ARN of the role in the template's instance profile, which `slurm-burst iam` lets the
+    controller pass. Default: the role named like `template.instance_profile`."""
     launch_burst: int = Field(default=1000, ge=1)
     """The size of the account's RunInstances resource bucket, if AWS has raised it."""
     launch_rate: float = Field(default=2, gt=0)

@@ -1,0 +1,53 @@
+"""What a check looks at."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from slurm_burst.backends.ec2 import template
+from slurm_burst.backends.ec2.api import Json
+from slurm_burst.backends.ec2.catalog import Catalog
+from slurm_burst.backends.ec2.settings import Ec2Source
+from slurm_burst.backends.interface import Use
+from slurm_burst.backends.types import CloudError
+
+
+@dataclass(eq=False)
+class Subject:
+    use: Use
+    catalog: Catalog
+    region_mates: Sequence["Subject"]  # every subject of this location, itself too
+
+    @property
+    def source(self) -> Ec2Source:
+        return self.catalog.source
+
+    @cached_property
+    def data(self) -> Json:
+        """The template: the admin's own as it is, or a managed one as it should be."""
+        if self.source.template:
+            return template.wanted(self.catalog, self.source.template, self.use.node_script)
+        return self.catalog.own_template
+
+    @cached_property
+    def known_types(self) -> dict[str, Json]:
+        """For comparing with other sources, which need not hear what is wrong with this one."""
+        try:
+            return self.catalog.types
+        except CloudError:
+            return {}
+
+    @property
+    def placement_group(self) -> str | None:
+        return (self.data.get("Placement") or {}).get("GroupName")
+
+    @property
+    def interfaces(self) -> list[Json]:
+        return self.data.get("NetworkInterfaces") or []
+
+    def is_of_resource(self, other: "Subject") -> bool:
+        return (self.source.queue, self.source.resource) == (other.source.queue, other.source.resource)
+
+    def template_key(self, *path: str) -> tuple[str, ...]:
+        """Where the admin changes this part of the template."""
+        return ("template", *path) if self.source.template else ("launch_template",)

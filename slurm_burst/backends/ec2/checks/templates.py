@@ -1,0 +1,86 @@
+"""The template exists, and lets its instances join and leave."""
+
+from collections.abc import Iterator
+
+from botocore.session import Session
+from botocore.validate import ParamValidator
+
+from slurm_burst.backends.ec2 import template, user_data
+from slurm_burst.backends.ec2.api import filters
+from slurm_burst.backends.ec2.checks.subject import Subject
+from slurm_burst.backends.interface import Finding
+
+
+def _lifecycle(subject: Subject) -> Iterator[Finding]:
+    data, key = subject.data, subject.template_key("overrides")
+    if data.get("InstanceInitiatedShutdownBehavior") != "terminate":
+        problem = "an instance that powers itself off only stops, and its disks bill on"
+        yield Finding("warning", key, problem, "set the template's shutdown behaviour to terminate")
+    if data.get("DisableApiTermination"):
+        problem = "the template has termination protection, so no instance could be ended"
+        yield Finding("error", key, problem, "turn DisableApiTermination off")
+    if data.get("MetadataOptions", {}).get("HttpEndpoint") == "disabled":
+        problem = "the template turns instance metadata off, where a node reads its instance id"
+        yield Finding("error", key, problem, "set MetadataOptions.HttpEndpoint to enabled")
+
+
+def _node_script(subject: Subject) -> Iterator[Finding]:
+    if not subject.source.template and "slurm-burst" not in user_data.decode(
+        subject.data.get("UserData", "")
+    ):
+        problem = "the template's user data does not hold the node script"
+        fix = "unless the image runs it, use the output of `slurm-burst node-script` as user data"
+        yield Finding("note", ("launch_template",), problem, fix)
+
+
+def _market(subject: Subject) -> Iterator[Finding]:
+    source, key = subject.source, subject.template_key("overrides")
+    market = subject.data.get("InstanceMarketOptions", {}).get("MarketType")
+    if source.windowed and market != "capacity-block":
+        problem = "a capacity block needs the market type capacity-block in the template"
+        yield Finding("error", key, problem, "set InstanceMarketOptions.MarketType")
+    elif market not in (None, source.capacity):
+        problem = f"the template buys {market} instances, and the source {source.capacity} ones"
+        yield Finding("error", key, problem, "remove InstanceMarketOptions from the template")
+    wanted = template.reservation_target(source) or {}
+    if not wanted.items() <= subject.data.get("CapacityReservationSpecification", {}).items():
+        problem = f"the template does not target {source.capacity_reservation}"
+        yield Finding("error", key, problem, "make it the template's capacity reservation target")
+
+
+def _root_volume(subject: Subject) -> Iterator[Finding]:
+    image = subject.catalog.image
+    if not image:
+        return
+    root = image.get("RootDeviceName")
+    wanted, least = (
+        max(
+            (m.get("Ebs", {}).get("VolumeSize", 0) for m in mappings if m.get("DeviceName") == root),
+            default=0,
+        )
+        for mappings in (subject.data.get("BlockDeviceMappings", ()), image.get("BlockDeviceMappings", ()))
+    )
+    if 0 < wanted < least:
+        problem = f"a root volume of {wanted} GiB cannot hold the image's {least} GiB"
+        yield Finding(
+            "error", subject.template_key("root_volume", "size"), problem, f"make it {least} or more"
+        )
+
+
+def _key_pair(subject: Subject) -> Iterator[Finding]:
+    api, name = subject.catalog.api, subject.data.get("KeyName")
+    if name and not api.call("describe_key_pairs", Filters=filters({"key-name": [name]})).get("KeyPairs"):
+        problem = f"no key pair {name} in {api.region}"
+        yield Finding("error", subject.template_key("key_pair"), problem, "import it there, or leave it out")
+
+
+def _overrides(subject: Subject) -> Iterator[Finding]:
+    if not (subject.source.template and subject.source.template.overrides):
+        return
+    shape = Session().get_service_model("ec2").shape_for("RequestLaunchTemplateData")
+    for line in ParamValidator().validate(subject.data, shape).generate_report().splitlines():
+        fix = "write it as the EC2 API's RequestLaunchTemplateData has it"
+        yield Finding("error", ("template", "overrides"), line.partition(", must be one of")[0], fix)
+
+
+CHECKS = (_overrides, _lifecycle, _node_script, _market, _root_volume, _key_pair)
