@@ -132,7 +132,7 @@ class LocalBackend:
         else:
             made = []
         words = f"OutOfStock: not enough {request.source.capacity} instances are left"
-        refusal = Refusal(Cause.NO_CAPACITY, words, frozenset(request.offerings))
+        refusal = Refusal(Cause.NO_CAPACITY, words)
         return LaunchResult(tuple(made), (refusal,) if len(made) < request.count else ())
 
     def _instance(self, request: LaunchRequest, offering: Offering) -> Instance:
