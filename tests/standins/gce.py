@@ -98,7 +98,8 @@ class GceStandIn(InstanceMethods, ResourceMethods, StandIn):
         for name, architecture in (("slurm-node", "X86_64"), ("slurm-node-arm", "ARM64")):
             for path in (name, f"family/{name}"):
                 self.store(f"{project}/global/images/{path}", architecture=architecture, diskSizeGb="20")
-        self.store(f"{project}/regions/{self.region}/subnetworks/default", ipCidrRange="10.128.0.0/16")
+        subnet = f"{project}/regions/{self.region}/subnetworks/default"
+        self.store(subnet, ipCidrRange="10.128.0.0/16", privateIpGoogleAccess=True)
         self.add_template("prebuilt")
 
     def add_template(self, name, place="global", **properties):

@@ -44,6 +44,10 @@ def message(kind: str, body: Json) -> Any:
         raise CloudError(Cause.MISCONFIGURED, str(error).splitlines()[0]) from error
 
 
+def as_json(proto: Any) -> Json:
+    return MessageToDict(type(proto).pb(proto))
+
+
 def concurrently(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
     with ThreadPoolExecutor(_CONNECTIONS, thread_name_prefix="gce") as pool:
         return list(pool.map(function, items))
@@ -135,7 +139,7 @@ class Api:
                 retry=None,
                 timeout=ConstantTimeout((CONNECT_TIMEOUT, timeout)),  # type: ignore[no-untyped-call]
             )
-            return dict(MessageToDict(type(reply).pb(reply)))
+            return as_json(reply)
 
         return self._through(service, connect, send, writes=writes)
 

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
-from slurm_burst.backends.gce import policies, properties, templates
-from slurm_burst.backends.gce.api import Api, Json
+from slurm_burst.backends.gce import policies, templates
+from slurm_burst.backends.gce.api import Api
 from slurm_burst.backends.gce.catalog import Catalog
 from slurm_burst.backends.gce.deletion import Deleter
 from slurm_burst.backends.gce.inventory import Inventory
 from slurm_burst.backends.gce.launch import Launcher
-from slurm_burst.backends.gce.settings import GceSource, narrowed
+from slurm_burst.backends.gce.settings import narrowed
 from slurm_burst.backends.interface import Backend, LaunchRequest
 from slurm_burst.backends.source import Source
 from slurm_burst.backends.types import (
@@ -40,9 +40,10 @@ class GceBackend:
 
     def offerings(self, source: Source) -> list[Offering]:
         source = narrowed(source)
-        return self._catalog.offerings(
-            source, source.machine_types or [self._properties(source)["machineType"]]
-        )
+        types = source.machine_types or [
+            templates.properties_of(self._api, self._mark.cluster, source)["machineType"]
+        ]
+        return self._catalog.offerings(source, types)
 
     def launch(self, request: LaunchRequest) -> LaunchResult:
         return self._launcher.launch(request, narrowed(request.source))
@@ -81,10 +82,5 @@ class GceBackend:
 
     def shapes(self, source: Source) -> list[Shape]:
         source = narrowed(source)
-        given = self._properties(source)
+        given = templates.properties_of(self._api, self._mark.cluster, source)
         return self._catalog.shapes(source, source.machine_types or [given["machineType"]], given)
-
-    def _properties(self, source: GceSource) -> Json:
-        if source.template:
-            return properties.build(self._mark.cluster, source, node_script="")
-        return dict(templates.require(self._api, self._mark.cluster, source)["properties"])

@@ -8,7 +8,7 @@ from typing import Any, TypeVar, cast
 
 from slurm_burst.backends.gce.api import Api, Json, concurrently, epoch
 from slurm_burst.backends.gce.errors import has_status
-from slurm_burst.backends.gce.names import last_part
+from slurm_burst.backends.gce.names import family, last_part, part_after
 from slurm_burst.backends.gce.settings import GceSource
 from slurm_burst.backends.types import Cause, CloudError, Offering, Shape
 
@@ -19,16 +19,12 @@ _ARM_FAMILIES = {"t2a", "c4a", "n4a", "a4x"}
 _FAMILIES_WITHOUT_SMT = _ARM_FAMILIES | {"t2d", "h3", "h4d"}
 
 
-def family(machine_type: str) -> str:
-    return "n1" if machine_type.startswith("custom-") else machine_type.partition("-")[0]
-
-
 def accelerators(machine_type: Json, properties: Json) -> list[tuple[str, int]]:
     built_in = [
         (a["guestAcceleratorType"], a["guestAcceleratorCount"]) for a in machine_type.get("accelerators", ())
     ]
     attached = [
-        (last_part(a["acceleratorType"]), a["acceleratorCount"])
+        (last_part(a.get("acceleratorType", "")), a.get("acceleratorCount", 0))
         for a in properties.get("guestAccelerators", ())
     ]
     return built_in or attached
@@ -109,7 +105,7 @@ class Catalog:
         """Empty if there is none, or if its owner lets us use it but not read it."""
         if not source.reservation:
             return {}
-        owner = source.reservation.split("/")[1] if "/" in source.reservation else source.project
+        owner = part_after("projects", source.reservation) or source.project
         try:
             return self._api.get(
                 "Reservations", project=owner, zone=source.zones[0], reservation=last_part(source.reservation)

@@ -19,6 +19,16 @@ def last_part(url: str) -> str:
     return url.rpartition("/")[2]
 
 
+def family(machine_type: str) -> str:
+    return "n1" if machine_type.startswith("custom-") else machine_type.partition("-")[0]
+
+
+def part_after(collection: str, path: str) -> str | None:
+    """The project or region in a resource's path or URL."""
+    match = re.search(rf"(?:^|/){collection}/([^/]+)/", path)
+    return match[1] if match else None
+
+
 def label_value(text: str) -> str:
     return re.sub(r"[^a-z0-9_-]", "_", text.lower())[:63]
 

@@ -1,8 +1,9 @@
 """A Compute Engine source, as the config describes it."""
 
+import re
 from typing import Annotated, ClassVar, Literal
 
-from pydantic import Field, JsonValue, model_validator
+from pydantic import AfterValidator, Field, JsonValue, model_validator
 
 from slurm_burst.backends.source import Source
 from slurm_burst.backends.types import Limits, Location
@@ -10,20 +11,43 @@ from slurm_burst.config.fields import Duration, Keyword, Many, Section
 
 LONGEST_FLEX_START = 7 * 86400
 
-_NAME = r"[a-z]([-a-z0-9]*[a-z0-9])?"
+_NAME = r"[a-z]([-a-z0-9]{0,61}[a-z0-9])?"
 _PROJECT = r"([a-z0-9.-]+:)?[a-z0-9][-a-z0-9]*"
 _URL = r"(https://[a-z.]+/compute/[a-z0-9]+/)?"
 
-CloudName = Annotated[str, Field(pattern=rf"^{_NAME}$", max_length=63)]
-Project = Annotated[str, Field(pattern=rf"^{_PROJECT}$")]
+
+def _form(pattern: str, what: str) -> AfterValidator:
+    def check(value: str) -> str:
+        if not re.fullmatch(pattern, value, re.ASCII):
+            raise ValueError(f"{value[:80]!r} is not {what}")
+        return value
+
+    return AfterValidator(check)
+
+
+CloudName = Annotated[str, _form(_NAME, "a name of lower-case letters, digits and hyphens")]
+Project = Annotated[str, _form(_PROJECT, "a project id, such as my-project")]
 TemplatePath = Annotated[
     str,
-    Field(pattern=rf"^({_URL}(projects/{_PROJECT}/)?(global|regions/{_NAME})/instanceTemplates/)?{_NAME}$"),
+    _form(
+        rf"({_URL}(projects/{_PROJECT}/)?(global|regions/{_NAME})/instanceTemplates/)?{_NAME}",
+        "a template's name, or a path such as projects/PROJECT/global/instanceTemplates/NAME",
+    ),
 ]
 SubnetPath = Annotated[
-    str, Field(pattern=rf"^({_URL}projects/{_PROJECT}/regions/{_NAME}/subnetworks/)?{_NAME}$")
+    str,
+    _form(
+        rf"({_URL}projects/{_PROJECT}/regions/{_NAME}/subnetworks/)?{_NAME}",
+        "a subnet's name, or projects/PROJECT/regions/REGION/subnetworks/NAME",
+    ),
 ]
-ReservationPath = Annotated[str, Field(pattern=rf"^(projects/{_PROJECT}/reservations/)?{_NAME}$")]
+ReservationPath = Annotated[
+    str, _form(rf"(projects/{_PROJECT}/reservations/)?{_NAME}", "a name, or projects/OWNER/reservations/NAME")
+]
+Account = Annotated[str, _form(r"default|\w[\w.+-]*@[\w.-]+", "a service account's email")]
+MetadataKey = Annotated[str, _form(r"[\w-]{1,128}", "a metadata key of letters, digits, - and _")]
+AbsolutePath = Annotated[str, _form(r"/[^\0]+", "an absolute path")]
+Endpoint = Annotated[str, _form(r"https?://[\w.:\[\]-]+/?", "a URL without a path, such as https://host")]
 
 
 class GceDisk(Section):
@@ -80,7 +104,7 @@ class GceTemplate(Section):
     """Such as Intel Ice Lake."""
     smt: bool = True
     """False gives one thread per core."""
-    service_account: str | None = Field(default=None, pattern=r"^(default|[\w.+-]+@[\w.-]+)$")
+    service_account: Account | None = None
     """The email of the instances' service account, which reads the munge key. Default: none."""
     scopes: Many[str] = ("cloud-platform",)
     """The service account's OAuth scopes, as URLs or their last part."""
@@ -102,7 +126,7 @@ class GceTemplate(Section):
     """Shielded VM options. Default: the image's."""
     confidential: Keyword[Literal["sev", "sev-snp", "tdx"]] | None = None
     """Run as a Confidential VM, with this technology."""
-    metadata: dict[Annotated[str, Field(pattern=r"^[a-zA-Z0-9_-]{1,128}$")], str] = {}
+    metadata: dict[MetadataKey, str] = {}
     """Instance metadata. Every user of a node can read it, so put no secret here."""
     overrides: dict[str, JsonValue] = {}
     """A JSON merge patch for the API's InstanceProperties, applied last. A list replaces a list whole."""
@@ -115,6 +139,14 @@ class GceTemplate(Section):
             raise ValueError("the startup-script is the node script; put the site's own under `node`")
         if any(disk.size_gb is None and disk.type != "local-ssd" for disk in self.disks):
             raise ValueError("each of disks needs size_gb, unless its type is local-ssd")
+        if self.boot_disk.type == "local-ssd":
+            raise ValueError("a local SSD cannot be the boot disk")
+        if "metadata" in self.overrides:
+            raise ValueError("overriding metadata would drop the node script; use the `metadata` setting")
+        for key in ("disks", "networkInterfaces", "guestAccelerators", "serviceAccounts"):
+            items = self.overrides.get(key) or []
+            if not isinstance(items, list) or not all(isinstance(item, dict) for item in items):
+                raise ValueError(f"overrides.{key} must be a list of mappings")
         return self
 
 
@@ -145,9 +177,9 @@ class GceSource(Source):
     """Launch only into this reservation: its name, or projects/OWNER/reservations/NAME if shared."""
     reservation_bound: bool = False
     """The reservation is a dense or calendar one, whose instances end with it."""
-    credentials_file: str | None = Field(default=None, pattern=r"^/")
+    credentials_file: AbsolutePath | None = None
     """The absolute path of a key or a workload identity file. Default: application default credentials."""
-    endpoint_url: str | None = Field(default=None, pattern=r"^https?://[^/\s]+/?$")
+    endpoint_url: Endpoint | None = None
     """A private endpoint, instead of https://compute.googleapis.com."""
 
     @model_validator(mode="after")

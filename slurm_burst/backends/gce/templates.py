@@ -1,9 +1,7 @@
 """Finds the template that a source launches from. Never cached, so a new version counts at once."""
 
-import re
-
-from slurm_burst.backends.gce import names
-from slurm_burst.backends.gce.api import Api, Json
+from slurm_burst.backends.gce import names, properties
+from slurm_burst.backends.gce.api import Api, Json, as_json, message
 from slurm_burst.backends.gce.settings import GceSource
 from slurm_burst.backends.types import Cause, CloudError
 
@@ -33,12 +31,12 @@ def find(api: Api, cluster: str, source: GceSource) -> Json | None:
         found = versions(api, names.template_name(cluster, source))
         return next((t for t in reversed(found) if t.get("description") == description(cluster)), None)
     path = source.instance_template
-    project, region = (re.search(rf"\b{part}/([^/]+)/", path) for part in ("projects", "regions"))
-    request = {"project": project[1] if project else api.project, "instance_template": names.last_part(path)}
+    project, region = names.part_after("projects", path), names.part_after("regions", path)
+    request = {"project": project or api.project, "instance_template": names.last_part(path)}
     # A bare name may be either: gcloud makes global templates by default, and the console regional ones.
     if not region and ((template := api.find("InstanceTemplates", **request)) or "/" in path):
         return template
-    return api.find("RegionInstanceTemplates", region=region[1] if region else api.region, **request)
+    return api.find("RegionInstanceTemplates", region=region or api.region, **request)
 
 
 def require(api: Api, cluster: str, source: GceSource) -> Json:
@@ -47,3 +45,10 @@ def require(api: Api, cluster: str, source: GceSource) -> Json:
     name = source.instance_template or names.template_name(cluster, source)
     advice = "; run `slurm-burst templates apply`" if source.template else ""
     raise CloudError(Cause.MISCONFIGURED, f"notFound: no instance template {name} in {api.project}{advice}")
+
+
+def properties_of(api: Api, cluster: str, source: GceSource) -> Json:
+    """What instances will be made from, even before a managed template exists."""
+    if source.template:
+        return as_json(message("InstanceProperties", properties.build(cluster, source, node_script="")))
+    return dict(require(api, cluster, source)["properties"])
