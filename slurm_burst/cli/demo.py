@@ -13,7 +13,7 @@ _INTERRUPTS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 def command() -> None:
     """Watch jobs burst on a private Slurm, with processes for instances.
 
-    Takes about half a minute. Needs Slurm's programs, but no cloud account, no root and no running
+    Takes under half a minute. Needs Slurm's programs, but no cloud account, no root and no running
     Slurm. It touches no existing cluster, and leaves nothing behind.
     """
     for number in _INTERRUPTS:

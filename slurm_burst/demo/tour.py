@@ -28,7 +28,7 @@ queues:
           - {cloud: local, capacity: spot, price_per_hour: 0.03, stock: 1}
           - {cloud: local, capacity: on-demand, price_per_hour: 0.10}
 """
-JOB = "#!/bin/sh\nsrun sh -c 'echo \"hello from $SLURMD_NODENAME\"'\n"
+JOB = "#!/bin/sh\nsrun sh -c 'echo \"hello from $SLURMD_NODENAME\"'\nsleep 2\n"
 
 
 class Tour:
