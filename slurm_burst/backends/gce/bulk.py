@@ -101,11 +101,8 @@ def _scheduling(source: GceSource, templates_own: Json, has_gpus: bool) -> Json:
         scheduling["preemptible"] = False
     if model or has_gpus:
         scheduling["onHostMaintenance"] = "TERMINATE"
-    if source.lifetime:
-        scheduling |= {
-            "maxRunDuration": {"seconds": int(source.lifetime)},
-            "instanceTerminationAction": "DELETE",
-        }
+    if model == "FLEX_START":
+        scheduling["maxRunDuration"] = {"seconds": int(source.max_run_duration)}
     return scheduling
 
 

@@ -84,7 +84,7 @@ class Catalog:
         zones = [zone for zone in source.zones or self.zones() if zone in self.zones()]
         pairs = list(dict.fromkeys(product(types, zones)))
         found = {pair: kind for pair, kind in zip(pairs, concurrently(read, pairs), strict=True) if kind}
-        if failures and not found:
+        if failures and {name for name, _ in found} != set(types):
             raise failures[0]
         return found
 

@@ -8,7 +8,7 @@ from itertools import product
 from slurm_burst.backends.gce import bulk, names, policies, templates
 from slurm_burst.backends.gce.api import Api, Json, concurrently, epoch, message
 from slurm_burst.backends.gce.catalog import Catalog
-from slurm_burst.backends.gce.errors import NAME_TAKEN, errors_of, only_summarises, refusals_of
+from slurm_burst.backends.gce.errors import NAME_TAKEN, errors_of, has_status, only_summarises, refusals_of
 from slurm_burst.backends.gce.inventory import SHOWS_WITHIN, Inventory
 from slurm_burst.backends.gce.settings import GceSource
 from slurm_burst.backends.interface import LaunchRequest
@@ -41,9 +41,10 @@ class Launcher:
         try:
             operation = self._start(request, source, tried)
         except CloudError as error:
-            if error.refusal.cause in (Cause.UNREACHABLE, Cause.UNKNOWN):
-                raise
-            return LaunchResult((), _attributed([error.refusal], tried))
+            # Only these can be down to the offerings tried: a 400 may mean that a disk does not fit a type.
+            if error.refusal.cause in (Cause.NO_CAPACITY, Cause.OVER_QUOTA) or has_status(error, 400):
+                return LaunchResult((), _attributed([error.refusal], tried))
+            raise
         operation = self.api.finish(operation)
         zones = sorted({offering.zone for offering in tried})
         try:

@@ -97,6 +97,9 @@ def check_properties(use: Use, given: Json, types: Sequence[str]) -> Iterator[Fi
     if use.grouped and given.get("resourcePolicies"):
         problem = "a job's compact policy replaces the template's resource policies"
         yield Finding("warning", at("overrides"), problem, "drop them, or use placement: none")
+    if source.capacity != "flex-start" and "maxRunDuration" in (given.get("scheduling") or {}):
+        problem = "instances have a maximum run duration, whose end counts as maintenance"
+        yield Finding("warning", at("overrides"), problem, "keep maintenance_lead well below it")
     if use.secrets:
         scopes = [
             scope for account in given.get("serviceAccounts") or () for scope in account.get("scopes", ())

@@ -143,6 +143,8 @@ class GceTemplate(Section):
             raise ValueError("a local SSD cannot be the boot disk")
         if "metadata" in self.overrides:
             raise ValueError("overriding metadata would drop the node script; use the `metadata` setting")
+        if not isinstance(self.overrides.get("scheduling") or {}, dict):
+            raise ValueError("overrides.scheduling must be a mapping")
         for key in ("disks", "networkInterfaces", "guestAccelerators", "serviceAccounts"):
             items = self.overrides.get(key) or []
             if not isinstance(items, list) or not all(isinstance(item, dict) for item in items):
@@ -171,8 +173,8 @@ class GceSource(Source):
     """Best first; custom types work too. Default: the pre-built template's."""
     capacity: Keyword[Literal["on-demand", "spot", "flex-start"]] = "on-demand"
     """The provisioning model. Wins over the template's."""
-    max_run_duration: Duration | None = Field(default=None, ge=30, le=120 * 86400)
-    """Compute Engine deletes an instance at this age. Default: never, or 7 days for flex-start."""
+    max_run_duration: Duration = LONGEST_FLEX_START
+    """For flex-start: Compute Engine deletes an instance at this age, from 10m to 7d."""
     reservation: ReservationPath | None = None
     """Launch only into this reservation: its name, or projects/OWNER/reservations/NAME if shared."""
     reservation_bound: bool = False
@@ -196,13 +198,11 @@ class GceSource(Source):
             raise ValueError(f"{self.capacity} instances cannot use a reservation")
         if self.reservation_bound and not self.reservation:
             raise ValueError("reservation_bound needs a reservation")
-        if self.capacity == "flex-start" and not 600 <= (self.lifetime or 0) <= LONGEST_FLEX_START:
+        if self.capacity != "flex-start" and self.max_run_duration != LONGEST_FLEX_START:
+            raise ValueError("max_run_duration is for capacity: flex-start")
+        if not 600 <= self.max_run_duration <= LONGEST_FLEX_START:
             raise ValueError("flex-start takes a max_run_duration from 10m to 7d")
         return self
-
-    @property
-    def lifetime(self) -> float | None:
-        return self.max_run_duration or (LONGEST_FLEX_START if self.capacity == "flex-start" else None)
 
     @property
     def windowed(self) -> bool:

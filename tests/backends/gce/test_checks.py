@@ -44,6 +44,7 @@ OFFLINE = [
         "warning",
         "flex-start",
     ),
+    (managed(), overriding(scheduling={"maxRunDuration": {"seconds": 600}}), "warning", "run duration"),
     (overriding(resourcePolicies=["p"]), {"grouped": True}, "warning", "replaces"),
     ({**managed(), **SECRET}, managed(service_account=None), "error", "munge key"),
     ({**managed(), **SECRET}, managed(scopes="devstorage.read_only"), "error", "munge key"),

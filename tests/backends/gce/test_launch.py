@@ -124,10 +124,9 @@ def test_an_eleventh_running_operation_is_throttled_and_ten_are_awaited_at_once(
         try:
             while sum(call.action == "regionOperations.wait" for call in cloud.calls) < len(requests):
                 time.sleep(0.02)
-            [refusal] = gce.launch().refusals
+            assert cause_raised(gce.launch) is Cause.THROTTLED
         finally:
             cloud.operations_stall = False
-    assert (refusal.cause, refusal.offerings) == (Cause.THROTTLED, frozenset())
     assert [len(result.instances) for result in results] == [1] * 10
 
 
@@ -195,9 +194,14 @@ def test_overrides_keep_the_templates_metadata_disks_and_interfaces(gce, cloud, 
 
 
 def test_a_missing_template_is_named(gce):
-    [refusal] = gce.launch(instance_template="nowhere").refusals
-    assert refusal.cause is Cause.MISCONFIGURED
-    assert "nowhere" in refusal.words
+    with pytest.raises(CloudError, match="nowhere") as raised:
+        gce.launch(instance_template="nowhere")
+    assert raised.value.refusal.cause is Cause.MISCONFIGURED
+
+
+def test_an_invalid_request_is_blamed_only_on_what_it_asked_for(gce):
+    [refusal] = gce.launch(2, together=True, group="job-1", machine_types=["e2-standard-4", C2]).refusals
+    assert (refusal.cause, places(refusal.offerings)) == (Cause.MISCONFIGURED, [("e2-standard-4", A)])
 
 
 def test_zones_and_types_default_to_the_region_and_the_template(gce, cloud):
@@ -258,7 +262,9 @@ def test_a_dense_reservation_gives_its_policy_and_its_end(gce, cloud):
 
 def test_a_compact_policy_that_is_not_ours_is_neither_used_nor_deleted(gce, cloud):
     cloud.groups["job-1"] = {"name": "job-1", "description": "made by hand"}
-    assert gce.launch(2, together=True, group="job-1").refusals[0].cause is Cause.MISCONFIGURED
+    assert (
+        cause_raised(gce.backend.launch, gce.request(2, together=True, group="job-1")) is Cause.MISCONFIGURED
+    )
     assert cause_raised(gce.backend.delete_group, "job-1") is Cause.MISCONFIGURED
     assert list(cloud.groups) == ["job-1"]
 

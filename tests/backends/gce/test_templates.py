@@ -111,7 +111,8 @@ def test_a_template_reads_back_equal_and_applying_it_again_changes_nothing(gce, 
 
 
 def test_a_running_backend_launches_from_the_newest_version(gce, cloud):
-    assert "templates apply" in gce.launch(template=FAMILY).refusals[0].words
+    with pytest.raises(CloudError, match="templates apply"):
+        gce.launch(template=FAMILY)
     for version in range(1, 12):
         gce.apply(gce.use(template=FAMILY, script=f"script {version}"))
         [instance] = gce.launch(template=FAMILY).instances
@@ -158,6 +159,7 @@ def test_a_misspelt_override_is_named_and_not_dropped(gce):
         ({"reservation": "r", "zones": "us-central1-a", "capacity": "spot"}, "cannot use a reservation"),
         ({"reservation_bound": True}, "needs a reservation"),
         ({"capacity": "flex-start", "max_run_duration": "8d"}, "10m to 7d"),
+        ({"max_run_duration": "1d"}, "is for capacity: flex-start"),
         ({"project": "a/b"}, "is not a project id"),
         ({"machine_types": "C2-Standard"}, "lower-case"),
         ({"credentials_file": "key.json"}, "absolute path"),
