@@ -1,5 +1,6 @@
 """How our settings and nodes get on with the site's own slurm.conf."""
 
+import os
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -26,7 +27,7 @@ def hides_cloud_nodes(release: Release) -> bool:
     return release is not None and release < (23, 2)
 
 
-def wanted_settings(declared: Sequence[Declared], release: Release) -> dict[str, str]:
+def wanted_settings(config: Config, declared: Sequence[Declared], release: Release) -> dict[str, str]:
     """The cluster-wide settings that we need. `conf` leaves out each that the site sets itself."""
     settings = {key: str(program(name)) for key, (name, _) in HOOKS.items()} | {
         "ResumeRate": "0",
@@ -34,23 +35,20 @@ def wanted_settings(declared: Sequence[Declared], release: Release) -> dict[str,
         "TreeWidth": str(include.SLURM_MAXIMUM),
         "PrivateData": "cloud" if hides_cloud_nodes(release) else "",
         "GresTypes": "gpu" if any(each.gpus for each in declared) else "",
-        "SuspendExcNodes": hostlist.fold(include.static_nodes(declared)),
+        "SuspendExcNodes": hostlist.fold(include.static_nodes(config)),
     }
     return {key: value for key, value in settings.items() if value}
 
 
 def site_remarks(
-    file: ConfigFile, site: SlurmConf, declared: Sequence[Declared], release: Release
+    config: Config, site: SlurmConf, wanted: dict[str, str], release: Release
 ) -> Iterator[Remark]:
-    ours = {name: set(include.features(each)) for each in declared for name in each.nodes}
-    features = {name: _features(record) for name, record in site.nodes.items()} | ours
-    wanted = wanted_settings(declared, release)
-    yield from _programs(file.config, site, wanted)
+    features = _features_by_node(config, site)
+    yield from _programs(config, site, wanted)
     yield from _merges(site, wanted, features)
-    yield from _clashes(file.config, site)
-    yield from _site_power_down(file.config, site, features, set(ours))
-    yield from _shared_partitions(site, features, set(ours) - set(include.static_nodes(declared)))
-    yield from _side_effects(file.config, site, release)
+    yield from site_power_down(config, site)
+    yield from _shared_partitions(site, features, config.resource_of.keys() - include.static_nodes(config))
+    yield from _side_effects(config, site, release)
 
 
 def hooks_find_config(file: ConfigFile, site: SlurmConf, level: Level) -> Iterator[Remark]:
@@ -66,7 +64,13 @@ def _programs(config: Config, site: SlurmConf, wanted: dict[str, str]) -> Iterat
             problem = "Slurm turns power saving off if a program is writable by its group or by others"
             yield Remark("error", wanted[key], problem, f"run: chmod go-w {wanted[key]}")
         theirs = site.settings.get(key.lower())
-        if theirs and not same_file(theirs.value, wanted[key]):
+        if not theirs or same_file(theirs.value, wanted[key]):
+            continue
+        if Path(theirs.value).name == Path(wanted[key]).name:
+            level: Level = "warning" if os.access(theirs.value, os.X_OK) else "error"
+            problem = f"{key} is {theirs.value}, which is not this installation's"
+            yield Remark(level, theirs.place, problem, f"change it to {wanted[key]}")
+        else:
             problem = f"{key} is {theirs.value}, and Slurm runs only one"
             yield Remark("error", theirs.place, problem, move_to_site_programs(config, kind, theirs))
 
@@ -106,7 +110,7 @@ def _merges(site: SlurmConf, wanted: dict[str, str], features: dict[str, set[str
         yield Remark("warning", theirs.place, problem, f"change it to TreeWidth={wanted['TreeWidth']}")
 
 
-def _clashes(config: Config, site: SlurmConf) -> Iterator[Remark]:
+def clashes(config: Config, site: SlurmConf) -> Iterator[Remark]:
     by_place = defaultdict(list)
     for name, record in site.nodes.items():
         if name in config.resource_of:
@@ -124,20 +128,19 @@ def _clashes(config: Config, site: SlurmConf) -> Iterator[Remark]:
             yield Remark("error", record["default"].place, problem, "remove Default=YES from one")
 
 
-def _site_power_down(
-    config: Config, site: SlurmConf, features: dict[str, set[str]], ours: set[str]
-) -> Iterator[Remark]:
+def site_power_down(config: Config, site: SlurmConf) -> Iterator[Remark]:
     """A SuspendTime does nothing while Slurm has no programs. Ours would bring it to life."""
     if config.site_programs.suspend and config.site_programs.resume:
         return
     if site.value("SuspendProgram") and not site.value("SuspendProgram").endswith(HOOKS["SuspendProgram"][0]):
         return
+    features = _features_by_node(config, site)
     by_partition: dict[str, list[Setting]] = defaultdict(list)
     for record in site.partitions.values():
         if "suspendtime" in record:
             for name in _nodes_of(site, record, features):
                 by_partition[name].append(record["suspendtime"])
-    spared, doomed = ours | _excluded(site, features), defaultdict(list)
+    spared, doomed = config.resource_of.keys() | _excluded(site, features), defaultdict(list)
     for name, record in site.nodes.items():
         longest = max(by_partition[name], key=_seconds, default=None)
         setting = record.get("suspendtime") or longest or site.settings.get("suspendtime")
@@ -214,6 +217,12 @@ def _whole_exclusions(site: SlurmConf) -> str:
 
 def _nodes_of(site: SlurmConf, partition: Record, features: dict[str, set[str]]) -> set[str]:
     return site.members(partition["nodes"].value, features) if "nodes" in partition else set()
+
+
+def _features_by_node(config: Config, site: SlurmConf) -> dict[str, set[str]]:
+    ours = {resource.id: set(include.features(resource)) for resource in config.resources.values()}
+    features = {name: _features(record) for name, record in site.nodes.items()}
+    return features | {name: ours[resource.id] for name, resource in config.resource_of.items()}
 
 
 def _features(node: Record) -> set[str]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from slurm_burst.admin import coexist, include
-from slurm_burst.admin.installation import GATE_NAME, same_file, slurm_release, write_atomically
+from slurm_burst.admin.installation import GATE_NAME, same_file, slurm_release
 from slurm_burst.admin.remarks import ConfigFile, Remark, any_error, key_of
 from slurm_burst.admin.shapes import (
     Declared,
@@ -21,6 +21,7 @@ from slurm_burst.admin.shapes import (
 from slurm_burst.admin.slurm_conf import SlurmConf, read_slurm_conf
 from slurm_burst.config.locate import find_slurm_conf
 from slurm_burst.config.model import Config
+from slurm_burst.files import write_atomically
 from slurm_burst.gate.script import render as render_gate
 
 
@@ -36,9 +37,9 @@ def declare_all(file: ConfigFile, shapes: Shapes) -> tuple[list[Declared], list[
     remarks: list[Remark] = []
     for resource in file.config.resources.values():
         findings = unknown_shapes(resource, shapes)
-        known = shapes_of(resource, shapes)
-        if not needs_shapes(resource) or (known and not findings):
-            declared.append(declare(resource, known))
+        known = not findings and all(source.key in shapes for source in resource.sources)
+        if known or not needs_shapes(resource):
+            declared.append(declare(resource, shapes_of(resource, shapes)))
             findings += cap_findings(declared[-1])
         remarks += (file.remark(finding, key_of(resource)) for finding in findings)
     return declared, remarks
@@ -58,18 +59,19 @@ def generate(file: ConfigFile, output: os.stat_result | None) -> Generated:
         fix = "set slurm.bin_dir to its directory; Slurm 22.05 needs PrivateData=cloud as well"
         remarks.append(Remark("warning", file.place("slurm"), "cannot run scontrol for Slurm's release", fix))
     if path := find_slurm_conf(file.path, config.slurm.conf):
-        site = read_slurm_conf(path, output)
+        site = read_slurm_conf(path, output, skip_ours=True)
         remarks += coexist.hooks_find_config(file, site, "warning")
         remarks += _unread(site)
     else:
         site = SlurmConf("slurm.conf")
         problem = "there is no slurm.conf beside it, so the hooks will not find it and nothing was compared"
         remarks.append(Remark("warning", file.path, problem, "move it beside slurm.conf, or set SLURM_CONF"))
-    remarks += coexist.site_remarks(file, site, declared, release)
+    wanted = coexist.wanted_settings(config, declared, release)
+    remarks += [*coexist.clashes(config, site), *coexist.site_remarks(config, site, wanted, release)]
     if any_error(remarks):
         return Generated("", remarks)
     prolog, prolog_remarks = _prolog(file, site)
-    wanted = coexist.wanted_settings(declared, release) | ({"PrologSlurmctld": str(prolog)} if prolog else {})
+    wanted |= {"PrologSlurmctld": str(prolog)} if prolog else {}
     settings = {key: value for key, value in wanted.items() if key.lower() not in site.settings}
     return Generated(include.render(config, declared, settings), [*remarks, *prolog_remarks])
 
@@ -107,7 +109,7 @@ def _prolog(file: ConfigFile, site: SlurmConf) -> tuple[Path | None, Sequence[Re
         return None, [Remark("warning", theirs.place, f"PrologSlurmctld is taken, so {without}", fix)]
     try:
         if not holds(path, text):
-            write_atomically(path, text, 0o755)
+            write_atomically(path, text.encode(), 0o755)
     except OSError as error:
         problem = f"cannot write it ({error.strerror}), so {without}"
         fix = f"run this as a user who can write to {path.parent}, or set `gate: false`"

@@ -7,8 +7,9 @@ from math import ceil
 from slurm_burst import hostlist
 from slurm_burst.admin.shapes import Declared
 from slurm_burst.admin.slurm_conf import BEGIN, END
+from slurm_burst.backends.source import Source
 from slurm_burst.backends.types import Location
-from slurm_burst.config.model import OUR_FEATURE, Config
+from slurm_burst.config.model import OUR_FEATURE, Config, Resource
 
 # The most that Slurm's 16-bit settings hold.
 SLURM_MAXIMUM = 65533
@@ -16,30 +17,33 @@ SLURM_MAXIMUM = 65533
 SUSPEND_TIMEOUT = 300
 
 
-def resume_timeout(queue: str, declared: Sequence[Declared]) -> int:
-    """Time for a boot and its replacement, behind every other node that shares the cloud's launch rate."""
+def resume_timeouts(config: Config) -> dict[str, int]:
+    """By queue: time for a boot and its replacement, behind all the nodes that share the launch rate."""
     sharing: Counter[Location] = Counter()
-    for each in declared:
-        sharing.update({source.location: len(each.nodes) for source in each.resource.sources})
-    needs = (
-        2 * resource.boot_timeout
-        + max(0, sharing[source.location] - source.limits().burst) / source.limits().per_second
-        for resource in (each.resource for each in declared if each.resource.queue == queue)
-        for source in resource.sources
-    )
-    return min(ceil(max(needs)), SLURM_MAXIMUM)
+    for resource in config.resources.values():
+        sharing.update({source.location: len(resource.node_names) for source in resource.sources})
+
+    def wait(source: Source) -> float:
+        return max(0, sharing[source.location] - source.limits().burst) / source.limits().per_second
+
+    needs = {
+        name: max(2 * r.boot_timeout + wait(source) for r in queue.resources.values() for source in r.sources)
+        for name, queue in config.queues.items()
+    }
+    return {name: min(ceil(seconds), SLURM_MAXIMUM) for name, seconds in needs.items()}
 
 
-def static_nodes(declared: Sequence[Declared]) -> list[str]:
-    return [name for each in declared for name in each.nodes[: each.resource.static_nodes]]
+def static_nodes(config: Config) -> list[str]:
+    return [name for r in config.resources.values() for name in r.node_names[: r.static_nodes]]
 
 
-def features(declared: Declared) -> list[str]:
-    return list(dict.fromkeys([OUR_FEATURE, declared.resource.name, *declared.resource.features]))
+def features(resource: Resource) -> list[str]:
+    return list(dict.fromkeys([OUR_FEATURE, resource.name, *resource.features]))
 
 
 def render(config: Config, declared: Sequence[Declared], settings: Mapping[str, object]) -> str:
     lines = [BEGIN, *(_pairs({key: value}) for key, value in settings.items())]
+    timeouts = resume_timeouts(config)
     for name, queue in config.queues.items():
         members = [(index, each) for index, each in enumerate(declared) if each.resource.queue == name]
         # On the partition, because a global SuspendTime would power down the site's own nodes too.
@@ -47,7 +51,7 @@ def render(config: Config, declared: Sequence[Declared], settings: Mapping[str, 
             "PartitionName": name,
             "Nodes": ",".join(hostlist.fold(each.nodes) for _, each in members),
             "SuspendTime": ceil(queue.idle_time),
-            "ResumeTimeout": resume_timeout(name, declared),
+            "ResumeTimeout": timeouts[name],
         }
         if "suspendtimeout" not in map(str.lower, queue.partition):
             partition["SuspendTimeout"] = SUSPEND_TIMEOUT
@@ -82,7 +86,7 @@ def _node_line(index: int, declared: Declared) -> str:
             "ThreadsPerCore": declared.threads_per_core,
             "RealMemory": declared.memory_mib,
             "Gres": gres if declared.gpus else "",
-            "Features": ",".join(features(declared)),
+            "Features": ",".join(features(declared.resource)),
             "Weight": 1000 + 10 * index if weight is None else weight,
         }
     )

@@ -48,13 +48,3 @@ def slurm_release(access: SlurmAccess) -> tuple[int, int] | None:
 def release_in(text: str) -> tuple[int, int] | None:
     match = re.search(r"(\d+)\.(\d+)", text)
     return (int(match[1]), int(match[2])) if match else None
-
-
-def write_atomically(path: Path, text: str, mode: int) -> None:
-    """Slurm may read or run the file at any moment."""
-    path = path.resolve()
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".slurm-burst-") as directory:
-        draft = Path(directory, path.name)
-        draft.write_text(text)
-        draft.chmod(mode)
-        draft.replace(path)

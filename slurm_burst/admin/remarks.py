@@ -7,8 +7,9 @@ from typing import Literal
 from slurm_burst.backends.interface import Finding
 from slurm_burst.config.document import Document, Key
 from slurm_burst.config.inherit import inherit
-from slurm_burst.config.load import parse_config, place, printable, read_config
+from slurm_burst.config.load import parse_config, place, read_config
 from slurm_burst.config.model import Resource
+from slurm_burst.text import printable
 
 Level = Literal["error", "warning", "note"]
 LEVELS: tuple[Level, ...] = ("error", "warning", "note")
@@ -22,8 +23,8 @@ class Remark:
     fix: str
 
     def __str__(self) -> str:
-        head = printable(f"{self.level}: {self.place}: {self.problem}")
-        return f"{head}\n  fix: {printable(self.fix)}" if self.fix else head
+        head = printable(f"{self.level}: {self.place}: {self.problem}", 1000)
+        return f"{head}\n  fix: {printable(self.fix, 10000)}" if self.fix else head
 
 
 class ConfigFile:

@@ -1,4 +1,4 @@
-"""Reads the site's slurm.conf as slurmctld does, leaving out what `conf` generated."""
+"""Reads the site's slurm.conf as slurmctld does, with or without what `conf` generated."""
 
 import os
 import re
@@ -40,7 +40,7 @@ class SlurmConf:
     partitions: dict[str, Record] = field(default_factory=dict)
     node_sets: dict[str, Record] = field(default_factory=dict)
     node_defaults: Record = field(default_factory=dict)  # those in force where our nodes are defined
-    generated: list[str] = field(default_factory=list)  # the lines of the earlier output
+    has_ours: bool = False  # whether it includes what `conf` generated
     unreadable: list[Setting] = field(default_factory=list)  # included files
 
     def value(self, key: str) -> str:
@@ -63,16 +63,18 @@ class SlurmConf:
         return members & features.keys()
 
 
-def read_slurm_conf(path: str, output: os.stat_result | None = None) -> SlurmConf:
+def read_slurm_conf(path: str, output: os.stat_result | None = None, skip_ours: bool = False) -> SlurmConf:
     """`output` is the file that `conf` is writing to, which the shell may have emptied."""
     site = SlurmConf(path)
     defaults: dict[str, Record] = {kind: {} for kind in _RECORDS}
-    ours_seen = False
+    inside_ours = False
     try:
-        lines = _lines(site, Path(path), output, ())
-        for place, line in lines:
+        for place, line in _lines(site, Path(path), output, ()):
             if line == BEGIN:
-                ours_seen, site.node_defaults = True, dict(defaults["nodename"])
+                site.has_ours, site.node_defaults = True, dict(defaults["nodename"])
+            inside_ours = line == BEGIN or (inside_ours and line != END)
+            if inside_ours and skip_ours:
+                continue
             pairs = {key.lower(): Setting(a or b, place) for key, a, b in _PAIR.findall(line)}
             kind = next(iter(pairs), "")
             if kind not in _RECORDS:
@@ -87,7 +89,7 @@ def read_slurm_conf(path: str, output: os.stat_result | None = None) -> SlurmCon
                 site.node_sets[pairs[kind].value] = pairs
     except OSError as error:
         raise BurstError(f"Cannot read {path}: {error.strerror}. Set SLURM_CONF to slurm.conf.") from error
-    if not ours_seen:
+    if not site.has_ours:
         site.node_defaults = defaults["nodename"]
     return site
 
@@ -102,17 +104,14 @@ def expand(setting: Setting) -> list[str]:
 def _lines(
     site: SlurmConf, path: Path, output: os.stat_result | None, parents: tuple[Path, ...]
 ) -> Iterator[tuple[str, str]]:
-    """Whole lines with their places. Our own output shows as its first line only."""
+    """Whole lines with their places. Of the comments, only BEGIN and END are kept."""
     if parents and output and os.path.samestat(path.stat(), output) and not path.stat().st_size:
-        yield str(path), BEGIN
+        yield from ((str(path), BEGIN), (str(path), END))
     whole, start, ours = "", 0, False
     for number, text in enumerate(path.read_text(errors="replace").split("\n"), 1):
-        if text.strip() == BEGIN:
-            yield f"{path}:{number}", BEGIN
-        if ours or text.strip() == BEGIN:
-            site.generated.append(text)
-            ours = text.strip() != END
-            continue
+        if text.strip() in (BEGIN, END):
+            ours = text.strip() == BEGIN
+            yield f"{path}:{number}", text.strip()
         text, start = _COMMENT.sub(r"\1", text).rstrip(), start if whole else number
         if (len(text) - len(text.rstrip("\\"))) % 2:
             whole += text[:-1]
@@ -129,3 +128,5 @@ def _lines(
             yield from _lines(site, included, output, (*parents, path.resolve()))
         except OSError:
             site.unreadable.append(Setting(str(included), place))
+    if ours:
+        yield str(path), END

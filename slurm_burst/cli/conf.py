@@ -7,10 +7,10 @@ from pathlib import Path
 import click
 
 from slurm_burst.admin.conf import generate, generate_gres
-from slurm_burst.admin.installation import write_atomically
 from slurm_burst.admin.remarks import ConfigFile, in_order
 from slurm_burst.cli._options import config_option
 from slurm_burst.errors import BurstError
+from slurm_burst.files import write_atomically
 
 
 @click.command()
@@ -60,6 +60,6 @@ def _replace(output: Path, text: str) -> None:
         new = text.splitlines()
         if old and (old[0], old[-1]) != (new[0], new[-1]):
             raise BurstError(f"{output} holds more than this command's output. Name a file of its own.")
-        write_atomically(output, text, 0o644)
+        write_atomically(output.resolve(), text.encode(), durable=True)
     except OSError as error:
         raise BurstError(f"Cannot write {output}: {error.strerror}.") from error

@@ -19,7 +19,7 @@ class Section(BaseModel):
     )
 
 
-def _seconds(value: Any) -> Any:
+def seconds(value: Any) -> Any:
     if not isinstance(value, str) or re.fullmatch(r"[0-9]+(\.[0-9]+)?", value.strip()):
         return value
     text = value.strip().lower()
@@ -28,7 +28,7 @@ def _seconds(value: Any) -> Any:
     return sum(float(amount) * _UNITS[unit[0]] for amount, unit in re.findall(_AMOUNT, text))
 
 
-def _mebibytes(value: Any) -> Any:
+def mebibytes(value: Any) -> Any:
     if not isinstance(value, str):
         return value
     match = re.fullmatch(r"([0-9]{1,12}(?:\.[0-9]+)?)\s*(?:([mgt])(?:i?b)?)?", value.strip().lower())
@@ -44,7 +44,7 @@ def _name(value: str) -> str:
     return value
 
 
-def _as_list(value: Any) -> Any:
+def as_list(value: Any) -> Any:
     if isinstance(value, str) and re.fullmatch(r"[\w.-]+(, *[\w.-]+)+", value):
         return re.split(", *", value)
     return value if isinstance(value, list | tuple) else [value]
@@ -55,8 +55,8 @@ def keyword(value: Any) -> Any:
     return re.sub(r"[_ ]", "-", value.strip().lower()) if isinstance(value, str) else value
 
 
-Duration = Annotated[float, BeforeValidator(_seconds), Field(ge=0)]
-Many = Annotated[tuple[T, ...], BeforeValidator(_as_list)]
+Duration = Annotated[float, BeforeValidator(seconds), Field(ge=0)]
+Many = Annotated[tuple[T, ...], BeforeValidator(as_list)]
 Keyword = Annotated[T, BeforeValidator(keyword)]
-Memory = Annotated[int, BeforeValidator(_mebibytes), Field(ge=1)]
+Memory = Annotated[int, BeforeValidator(mebibytes), Field(ge=1)]
 Name = Annotated[str, AfterValidator(_name)]

@@ -13,6 +13,7 @@ from slurm_burst.config.inherit import inherit
 from slurm_burst.config.model import Config
 from slurm_burst.config.rules import node_mistakes, source_mistakes
 from slurm_burst.errors import BurstError
+from slurm_burst.text import printable
 
 _MOST_SHOWN = 50
 _MAPPING = "write `key: value` lines, indented below it"
@@ -73,10 +74,6 @@ def place(path: str, line: int, key: Key) -> str:
     """Such as `slurm-burst.yaml:12: queues.cpu.resources.c16.sources[0].region`."""
     dotted = "".join(f"[{step}]" if isinstance(step, int) else f".{step[:64]}" for step in key)
     return f"{path}:{line}: {printable(dotted.removeprefix('.'))}".removesuffix(": ")
-
-
-def printable(text: str) -> str:
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def _default_mistakes(root: Value, conformer: Conformer) -> Iterator[Mistake]:

@@ -1,0 +1,1 @@
+../slurm_burst/admin/files/mixed.yaml

@@ -1,0 +1,142 @@
+"""`slurm-burst check`: everything that is wrong with a set-up, before it costs money."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+from slurm_burst import prices
+from slurm_burst.admin import templates
+from slurm_burst.admin.access import access_remarks
+from slurm_burst.admin.conf import declare_all
+from slurm_burst.admin.remarks import ConfigFile, Remark, in_order, key_of
+from slurm_burst.admin.running import RUNNING, slurm_remarks
+from slurm_burst.admin.shapes import NO_OWNER, Declared, read_shapes, shape_findings, shapes_of
+from slurm_burst.admin.slurm_conf import read_slurm_conf
+from slurm_burst.admin.uses import uses_by_location
+from slurm_burst.backends.interface import Finding, Use
+from slurm_burst.backends.registry import check_offline, open_backend, open_setup
+from slurm_burst.backends.types import CloudError, Location, Mark
+from slurm_burst.config.document import Key
+from slurm_burst.config.load import ConfigError, place
+from slurm_burst.config.locate import find_slurm_conf
+from slurm_burst.errors import BurstError
+from slurm_burst.slurm.connect import connect
+from slurm_burst.slurm.types import Node, SlurmError
+
+
+def check(config_path: str, offline: bool) -> list[Remark]:
+    try:
+        file = ConfigFile(config_path)
+    except ConfigError as error:
+        if not error.mistakes:
+            raise
+        return [Remark("error", place(config_path, m.line, m.key), m.problem, m.fix) for m in error.mistakes]
+    config, uses = file.config, uses_by_location(file.config)
+    remarks = [
+        file.remark(finding, key)
+        for here in uses.values()
+        for key, use in here.items()
+        for finding in check_offline(use)
+    ]
+    cloud_remarks, reachable = _ask_clouds(file, {} if offline else uses)
+    remarks += cloud_remarks
+    remarks += list(_price_table(file)) or _unpriced(file, reachable)
+    remarks += _stale_templates(file) if reachable else ()
+    shapes = read_shapes(config.cluster, (use.source for use in reachable.values()))
+    for resource in config.resources.values():
+        if known := shapes_of(resource, shapes):
+            remarks += (file.remark(finding, key_of(resource)) for finding in shape_findings(resource, known))
+    declared, undeclared = declare_all(file, shapes)
+    return in_order([*remarks, *undeclared, *_slurm(file, declared)])
+
+
+def _ask_clouds(
+    file: ConfigFile, uses: Mapping[Location, Mapping[Key, Use]]
+) -> tuple[list[Remark], dict[Key, Use]]:
+    """Also returns the uses whose location answered: one that did not is one error, not one per check."""
+
+    def ask(location: Location) -> list[list[Finding]]:
+        return open_setup(location, file.config.cluster).check(list(uses[location].values()))
+
+    with ThreadPoolExecutor(8) as pool:
+        answers = {location: pool.submit(ask, location) for location in uses}
+    remarks: list[Remark] = []
+    reachable: dict[Key, Use] = {}
+    for location, here in uses.items():
+        try:
+            for key, findings in zip(here, answers[location].result(), strict=True):
+                remarks += (file.remark(finding, key) for finding in findings)
+            reachable |= here
+        except CloudError as error:
+            fix = "check the region, credentials and network; `slurm-burst iam` prints the permissions"
+            remarks.append(
+                Remark("error", file.place(*next(iter(here))), f"cannot check {location}: {error}", fix)
+            )
+    return remarks, reachable
+
+
+def _stale_templates(file: ConfigFile) -> Iterator[Remark]:
+    fix = "run `slurm-burst templates apply`"
+    for change in templates.plan(file.config).changes:
+        place, template = file.place(*change.key, "template"), f"the template {change.name}"
+        if change.verb == "create":
+            yield Remark("error", place, f"{template} has not been made yet", fix)
+        elif change.verb == "update":
+            yield Remark("warning", place, f"{template} is out of date", fix)
+        elif change.verb == "delete":
+            yield Remark("note", str(change.location), f"no source uses {template}", fix)
+
+
+def _price_table(file: ConfigFile) -> Iterator[Remark]:
+    if path := file.config.price_table:
+        try:
+            prices.read_table(path)
+        except (BurstError, OSError, KeyError, TypeError, ValueError) as error:
+            fix = "give a CSV file with the columns cloud, region, type, capacity and price_per_hour"
+            yield Remark("error", file.place("price_table"), f"cannot read {path}: {error}", fix)
+
+
+def _unpriced(file: ConfigFile, uses: Mapping[Key, Use]) -> Iterator[Remark]:
+    config = file.config
+    for key, use in uses.items():
+        source = use.source
+        budgets = (config.budget, config.queues[source.queue].budget)
+        if all(limit is None for budget in budgets for _, limit in budget):
+            continue
+        fix = "set the source's price_per_hour, or list them in price_table"
+        try:
+            backend = open_backend(source.location, Mark(config.cluster, NO_OWNER))
+            offerings = backend.offerings(source)
+            known = prices.look_up(backend, source, offerings, config.price_table)
+        except CloudError as error:
+            if source.price_per_hour is None:
+                yield Remark("error", file.place(*key), f"a budget needs its prices: {error}", fix)
+            continue
+        if unpriced := ", ".join(sorted({o.type for o in offerings if o not in known})):
+            yield Remark("error", file.place(*key), f"a budget is set, and {unpriced} has no price", fix)
+
+
+def _slurm(file: ConfigFile, declared: Sequence[Declared]) -> Iterator[Remark]:
+    settings: Mapping[str, str] = {}
+    nodes: Mapping[str, Node] = {}
+    try:
+        controller = connect(file.config, file.path)
+        settings, nodes = controller.settings(), controller.nodes()
+    except SlurmError as error:
+        yield Remark("warning", RUNNING, f"it was not checked: {error}", "run this where slurmctld answers")
+    path = find_slurm_conf(file.path, file.config.slurm.conf) or settings.get("SLURM_CONF")
+    if not path:
+        yield Remark(
+            "warning", file.path, "there is no slurm.conf beside it", "move it there, or set SLURM_CONF"
+        )
+        return
+    try:
+        site = read_slurm_conf(path)
+    except BurstError as error:
+        yield Remark("error", path, str(error), "")
+        return
+    for included in site.unreadable:
+        yield Remark(
+            "error", included.place, f"cannot read {included.value}", "create it, or remove this line"
+        )
+    yield from slurm_remarks(file, site, declared, settings, nodes)
+    yield from access_remarks(file, site.value("SlurmUser") or "root")

@@ -1,0 +1,23 @@
+import click
+
+from slurm_burst.admin.check import check
+from slurm_burst.admin.remarks import LEVELS, any_error
+from slurm_burst.cli._options import config_option
+from slurm_burst.text import counted
+
+
+@click.command()
+@click.option("--offline", is_flag=True, help="Make no cloud call.")
+@config_option
+def command(offline: bool, config_path: str) -> None:
+    """Check the config against the clouds and Slurm.
+
+    Lists every error, warning and note with its place and fix, and exits 1 if there is an error.
+    Changes nothing. Run it with the credentials that the daemon has.
+    """
+    remarks = check(config_path, offline)
+    for remark in remarks:
+        click.echo(remark)
+    counts = ", ".join(counted(sum(remark.level == level for remark in remarks), level) for level in LEVELS)
+    click.echo(f"{counts}{'; the clouds were not asked' if offline else ''}.")
+    raise SystemExit(int(any_error(remarks)))

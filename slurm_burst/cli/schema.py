@@ -1,0 +1,13 @@
+import json
+
+import click
+
+from slurm_burst.config.reference import reference
+from slurm_burst.config.schema import json_schema
+
+
+@click.command()
+@click.option("--markdown", is_flag=True, help="Print the config reference instead.")
+def command(markdown: bool) -> None:
+    """Print the config's JSON Schema, for editors."""
+    click.echo(reference() if markdown else json.dumps(json_schema(), indent=2))
