@@ -14,7 +14,7 @@ ACT_AS = "iam.serviceAccounts.actAs"
 
 _ALWAYS = """
     disks.create disks.setLabels images.get images.getFromFamily images.useReadOnly
-    instanceTemplates.get instanceTemplates.useReadOnly instances.create instances.get
+    instanceTemplates.get instanceTemplates.list instanceTemplates.useReadOnly instances.create instances.get
     instances.getSerialPortOutput instances.list instances.setLabels instances.setMetadata
     machineTypes.get regionOperations.get regions.get resourcePolicies.list subnetworks.get subnetworks.use
     zoneOperations.get zoneOperations.list
@@ -42,7 +42,6 @@ def to_run(use: Use, given: Json) -> set[str]:
     """What the daemon and `check` need in the source's project, apart from deletion."""
     source = narrowed(use.source)
     needs = {
-        "instanceTemplates.list": source.template,
         "instances.setTags": given.get("tags"),
         "instances.setServiceAccount": given.get("serviceAccounts"),
         "acceleratorTypes.get": given.get("guestAccelerators"),

@@ -1,0 +1,22 @@
+from slurm_burst.admin.uses import uses_by_location
+from slurm_burst.backends.gce import offline
+from slurm_burst.config.load import load_config
+from tests.harness.site import one_queue
+
+
+def test_a_managed_template_leads_to_a_finished_job_in_the_zone_that_has_room(site):
+    cloud = site.gce
+    cloud.set_stock(1, zone=cloud.zones[0])
+    site.start(one_queue(cloud.managed_source(), max_nodes=2, placement="cluster"))
+    site.burst("templates", "apply")
+    site.burst("check")
+    job = site.sbatch("srun printenv SLURMD_NODENAME", "--nodes=2")
+    site.wait_for_job(job)
+    assert sorted(site.output(job).split()) == ["q-r-1", "q-r-2"]
+    assert site.job(job, "RestartCnt") == "0"
+    assert [(m.zone, bool(m.boot_script)) for m in cloud.machines.values()] == [(cloud.zones[1], True)] * 2
+    site.wait_for_zero()
+    site.wait_until(lambda: not cloud.groups)
+    config = load_config(str(site.config_path))
+    [uses] = [list(here.values()) for here in uses_by_location(config).values()]
+    assert [used for used in cloud.permissions_used if not offline.allows(config.cluster, uses, *used)] == []
