@@ -12,26 +12,11 @@ _FIELD = re.compile(r" (CPUTot|AvailableFeatures|NodeAddr|NodeHostName|RealMemor
 _REASON = re.compile(r" Reason=(.*?)(?: \[[^\s@\]]*@(\d+)\]|\s*$)")
 _INSTANCE = re.compile(r".* InstanceId=(\S+)")
 
-JOB_FIELDS = [
-    "JobId",
-    "State",
-    "NodeList",
-    "Partition",
-    "ArrayJobId",
-    "ArrayTaskId",
-    "UserName",
-    "Account",
-    "BatchFlag",
-    "Requeue",
-    "RestartCnt",
-    "NumCPUs",
-    "TimeLimit",
-    "SubmitTime",
-    "StartTime",
-    "EndTime",
-    "Reason",
-    "admin_comment",
-]
+JOB_FIELDS = (
+    *("JobId", "State", "NodeList", "Partition", "ArrayJobId", "ArrayTaskId", "UserName", "Account"),
+    *("BatchFlag", "Requeue", "RestartCnt", "NumCPUs", "TimeLimit", "SubmitTime", "StartTime", "EndTime"),
+    *("Reason", "admin_comment"),
+)
 
 
 @lru_cache(maxsize=1024)

@@ -1,0 +1,227 @@
+"""The passes: observe, plan, act, journal. It never waits, so a simulation can drive it too."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from slurm_burst.config.model import Config
+from slurm_burst.daemon import backoffs, housekeeping, requests
+from slurm_burst.daemon.context import Context, Ports
+from slurm_burst.daemon.executor import execute
+from slurm_burst.daemon.observer import Observer
+from slurm_burst.daemon.tenure import Tenure
+from slurm_burst.errors import BurstError
+from slurm_burst.hostlist import HostlistError
+from slurm_burst.journal.store import JournalError
+from slurm_burst.plan.budget import needed_until
+from slurm_burst.plan.memory import Memory
+from slurm_burst.plan.pairs import Phase, Stage
+from slurm_burst.plan.planner import Plan, plan
+from slurm_burst.plan.world import World
+from slurm_burst.slurm.types import Job
+
+Role = Literal["starting", "active", "standby", "no controller"]
+
+_QUICK = 0.25
+_RETRY = 2
+_JOBS_INTERVAL = 30
+_LONG_OUTAGE = 10
+_LONGEST_REST = 60
+
+
+@dataclass(frozen=True)
+class Pass:
+    world: World
+    plan: Plan
+    jobs: Mapping[int, Job] | None  # if the pass read them
+    seconds: float  # to read Slurm and plan
+
+
+class Engine:
+    def __init__(self, ports: Ports, config: Config, memory: Memory) -> None:
+        self.context = Context(ports, config, memory)
+        self.observer = Observer(self.context)
+        self.role: Role = "starting"
+        self.last: Pass | None = None
+        self.on_pass: list[Callable[[Pass], None]] = []
+        self.hurry: Callable[[], bool] = lambda: False  # something outside waits for Slurm's next change
+        self._requests: list[tuple[requests.Request, Callable[[], None]]] = []
+        self._tenure: Tenure | None = None
+        self._next_pass = self._jobs_at = self._tidied_at = -math.inf
+        self._acted_at = self._answered_at = self.context.now
+
+    def request(self, request: requests.Request, done: Callable[[], None] = lambda: None) -> None:
+        """`done` is called once a pass has taken it into account."""
+        self._requests.append((request, done))
+        self._acted_at = self.context.now
+        self.context.changed = True
+
+    def reconfigure(self, config: Config) -> None:
+        context, old = self.context, self.context.config
+        context.config = config
+        backoffs.clear(context, [id for id, new in config.resources.items() if new != old.resources.get(id)])
+        context.problems.clear()
+        self.observer.refresh()
+        context.changed = True
+
+    def step(self) -> float:
+        """Does what is due, and returns when to call again at the latest."""
+        context = self.context
+        if context.changed or context.now >= self._next_pass:
+            context.changed = False
+            try:
+                self._pass()
+                context.problem("Slurm", "")
+            except BurstError as error:
+                # Nothing is planned, and so nothing terminated, without a whole read of Slurm.
+                context.problem("Slurm", str(error))
+                self.role = "no controller"
+                self._next_pass = context.now + _RETRY
+            self._save()
+        next_read = self.observer.poll() if self._tenure else math.inf
+        return context.now if context.changed else min(self._next_pass, next_read)
+
+    def take_charge(self) -> bool:
+        """False while the other controller of a pair is in charge."""
+        if not self.context.ports.slurm.in_charge():
+            if self.role != "standby":
+                self.context.tell("standby", "the other controller is in charge")
+            self.role, self._tenure, self.last = "standby", None, None
+            return False
+        if not self._tenure or (self.role == "no controller" and self._tenure.overtaken()):
+            self._tenure = Tenure(self.context)
+            self.observer.refresh()
+        if self.role == "no controller" and self.context.now - self._answered_at > _LONG_OUTAGE:
+            # Nodes need a while to register and answer again.
+            self.context.memory.blind_until = self.context.now + self.context.config.sync.orphan_grace
+        self.role = "active"
+        return True
+
+    def decide(self) -> Pass:
+        """Reads Slurm and plans, and changes nothing outside this process."""
+        context, memory, slurm = self.context, self.context.memory, self.context.ports.slurm
+        now, nodes = context.now, slurm.nodes()
+        jobs: Mapping[int, Job] | None = None
+
+        def read_jobs() -> Mapping[int, Job]:
+            nonlocal jobs
+            if jobs is None:
+                jobs = slurm.jobs()
+            return jobs
+
+        review = now - self._jobs_at >= self._review_interval()
+        world = World(now, context.config, context.mark, memory, nodes, read_jobs, review)
+        if review or (self._has_monthly_budget() and self._someone_wakes(world)):
+            busy = (node for node in world.nodes.values() if node.busy)
+            memory.needed_until = {node.name: needed_until(now, world.jobs_on(node)) for node in busy}
+        if review:
+            read_jobs()
+            self._jobs_at = now
+        decided = plan(world)
+        return Pass(world, decided, jobs, context.now - now)
+
+    def close(self) -> None:
+        if self._tenure and self.role == "active":
+            self._tenure.accrue()
+            self._tenure.checkpoint(force=True)
+        self._save()
+
+    @property
+    def idle(self) -> bool:
+        """Nothing is left to do until Slurm or an admin asks."""
+        memory = self.context.memory
+        if self.role == "standby":
+            return True
+        if not self.last or self._requests or self.context.changed or self.last.plan.actions:
+            return False
+        static = {name for r in self.context.config.resources.values() for name in r.static_names}
+        return not (
+            memory.launches
+            or memory.requeues
+            or memory.groups
+            or (self.last.plan.set_aside and not memory.paused)
+            or any(
+                t.node not in static or not t.registered_at or t.retired for t in memory.instances.values()
+            )
+            or any(pair.phase in (Phase.WAKING, Phase.LEAVING) for pair in self.last.plan.pairs.values())
+            or self.observer.busy
+        )
+
+    def _pass(self) -> None:
+        context = self.context
+        if self.take_charge():
+            assert self._tenure
+            pending = list(self._requests)
+            for request, _ in pending:
+                try:
+                    requests.apply(context, request)
+                except HostlistError as error:
+                    context.tell("request", f"ignored a {request.kind} request: {error}", level="warning")
+            self._tenure.accrue()
+            self.last = done = self.decide()
+            execute(context, done.plan.actions, self._save)
+            context.problem("planning", "; ".join(map(repr, done.plan.errors)))
+            self._tidy()
+            for listener in self.on_pass:
+                listener(done)
+            self._next_pass = context.now + self._rest(done)
+        else:
+            pending = list(self._requests)
+            self._next_pass = context.now + _RETRY
+        self._answered_at = context.now
+        del self._requests[: len(pending)]
+        self._save()
+        for _, acknowledge in pending:
+            acknowledge()
+
+    def _rest(self, done: Pass) -> float:
+        """Quick while things move, and ever slower after. Costly passes are spaced further apart."""
+        context, memory = self.context, self.context.memory
+        if done.plan.actions:
+            self._acted_at = context.now
+        booting = any(p.phase is Phase.WAKING and p.stage is Stage.BOOTING for p in done.plan.pairs.values())
+        if booting or self.hurry():
+            return max(_QUICK, 2 * done.seconds)
+        interval = context.config.sync.interval
+        if memory.instances or memory.requeues or memory.launches or done.plan.set_aside:
+            longest = max(interval, 20 * done.seconds)
+        else:
+            longest = max(3 * interval, 200 * done.seconds)
+        return min(max(_QUICK, done.seconds, (context.now - self._acted_at) / 20), longest, _LONGEST_REST)
+
+    def _review_interval(self) -> float:
+        """Slurm forgets a finished job after MinJobAge, 300 s by default, and the cost ledger must see it."""
+        if self.last and self.last.plan.set_aside:
+            return max(self.context.config.sync.interval, 20 * self.last.seconds)
+        active = self.context.memory.instances or self._acted_at > self._jobs_at
+        return min(_JOBS_INTERVAL, 6 * self.context.config.sync.interval) if active else math.inf
+
+    def _has_monthly_budget(self) -> bool:
+        config = self.context.config
+        budgets = (config.budget, *(queue.budget for queue in config.queues.values()))
+        return any(budget.per_month is not None for budget in budgets)
+
+    @staticmethod
+    def _someone_wakes(world: World) -> bool:
+        return any(not node.powered and node.busy for node in world.nodes.values())
+
+    def _tidy(self) -> None:
+        if self.context.now - self._tidied_at >= housekeeping.INTERVAL:
+            self._tidied_at = self.context.now
+            housekeeping.forget_old(self.context)
+            self.observer.forget_ended()
+
+    def _save(self) -> None:
+        context, journal = self.context, self.context.ports.journal
+        try:
+            journal.save(context.memory)
+            context.problem("journal", "")
+        except JournalError as error:
+            # Work goes on: every instance carries its tags, so none can be lost for want of a record.
+            context.problem("journal", str(error))
+        if journal.damage:
+            context.tell("journal", journal.damage, level="error")
+            journal.damage = ""
+        if self._tenure and self.role == "active":
+            self._tenure.checkpoint()

@@ -1,0 +1,298 @@
+"""Keeps memory abreast of the clouds. Each read runs in the background, so a slow region stalls no other."""
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import TypeVar
+
+from slurm_burst import prices
+from slurm_burst.backends.interface import Backend
+from slurm_burst.backends.source import Source
+from slurm_burst.backends.types import Cause, Health, Instance, Listing, Location, Offering, Refusal, Status
+from slurm_burst.daemon import backoffs
+from slurm_burst.daemon.context import Context
+from slurm_burst.daemon.tracking import price_of, track
+from slurm_burst.plan.memory import Catalog, Tracked
+from slurm_burst.text import counted, printable
+
+T = TypeVar("T")
+Key = tuple[str, Location | str]
+
+# Listing this many instances a second stays under a tenth of either cloud's read quota.
+_LISTED_PER_SECOND = 500
+_IDLE_LISTING = 60
+_CATALOG_LIFE = 3600
+_GROUPS_INTERVAL = 600
+_CONSOLE_INTERVAL = 10
+_FAILED_LINE = re.compile(r"slurm-burst: FAILED: (.*)")
+
+
+class Observer:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._running: set[Key] = set()
+        self._finished: dict[Key, float] = {}
+        self._failed: set[Key] = set()
+        self._absent: dict[Location, set[str]] = defaultdict(set)
+        self._asked: dict[Location, dict[str, float]] = defaultdict(dict)  # when a look-up was first needed
+        self._next = math.inf
+        self.foreign: dict[Location, int] = {}  # live instances with our cluster name and another owner
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._running)
+
+    def refresh(self) -> None:
+        """Read everything again soon."""
+        self._finished.clear()
+
+    def poll(self) -> float:
+        """Starts the reads that are due, and returns when the next one is."""
+        context = self._context
+        self._next = math.inf
+        by_location: dict[Location, list[Tracked]] = {location: [] for location in context.memory.locations}
+        for tracked in context.memory.instances.values():
+            by_location.setdefault(tracked.location, []).append(tracked)
+        for source in context.config.sources.values():
+            by_location.setdefault(source.location, [])
+            self._poll_catalog(source)
+        for location, instances in by_location.items():
+            self._poll_look_up(location, instances)
+            self._poll_listing(location, instances)
+            self._poll_health(location, instances)
+            self._poll_consoles(location, instances)
+            self._poll_groups(location)
+        return self._next
+
+    def _due(self, key: Key, interval: float) -> bool:
+        if key in self._running:
+            return False
+        due = self._finished.get(key, -math.inf) + interval
+        if due > self._context.now:
+            self._next = min(self._next, due)
+        return due <= self._context.now
+
+    def _read(
+        self, key: Key, location: Location, work: Callable[[Backend], T], done: Callable[[T | Refusal], None]
+    ) -> None:
+        def finish(result: T | Refusal) -> None:
+            self._running.discard(key)
+            self._finished[key] = self._context.now
+            (self._failed.add if isinstance(result, Refusal) else self._failed.discard)(key)
+            done(result)
+
+        self._running.add(key)
+        self._context.call(location, work, finish)
+
+    def _report(self, subject: str, result: object) -> None:
+        self._context.problem(subject, result.words if isinstance(result, Refusal) else "")
+
+    # Offerings and prices
+
+    def _poll_catalog(self, source: Source) -> None:
+        context, key = self._context, ("offerings", source.key)
+        catalog = context.memory.catalogs.get(source.key)
+        interval: float = _IDLE_LISTING if key in self._failed else _CATALOG_LIFE
+        if not catalog:
+            backoff = context.memory.backoffs.get(source.key)
+            interval = backoff.until - backoff.since if backoff else 0
+        if self._due(key, interval):
+            done = partial(self._got_offerings, source, context.now)
+            self._read(key, source.location, lambda backend: backend.offerings(source), done)
+        key = ("prices", source.key)
+        interval = _IDLE_LISTING if key in self._failed else _CATALOG_LIFE
+        if catalog and self._due(key, interval if catalog.priced else 0):
+            table, offerings = context.config.price_table, catalog.offerings
+            work = lambda backend: prices.look_up(backend, source, offerings, table)  # noqa: E731
+            self._read(key, source.location, work, partial(self._got_prices, source))
+
+    def _got_offerings(self, source: Source, asked_at: float, result: list[Offering] | Refusal) -> None:
+        context = self._context
+        self._report(f"{source.queue}/{source.resource} in {source.title}", result)
+        old = context.memory.catalogs.get(source.key)
+        context.changed = True
+        if isinstance(result, Refusal):
+            if not old:
+                brief = result.cause in (Cause.UNKNOWN, Cause.THROTTLED)
+                refusal = replace(result, cause=Cause.UNREACHABLE) if brief else result
+                backoffs.back_off(context, source.key, [None], refusal, 1, math.inf)
+        elif not old or old.offerings != tuple(result):
+            known = dict(zip(old.offerings, old.prices, strict=True)) if old else {}
+            prices = tuple(known.get(offering, source.price_per_hour) for offering in result)
+            context.memory.catalogs[source.key] = Catalog(tuple(result), prices, None not in prices)
+            backoffs.forgive(context, source.key, (), 1, asked_at)
+
+    def _got_prices(self, source: Source, result: dict[Offering, float] | Refusal) -> None:
+        context, memory = self._context, self._context.memory
+        self._report(f"prices for {source.queue}/{source.resource} in {source.title}", result)
+        if not (old := memory.catalogs.get(source.key)):
+            return
+        found = old.prices if isinstance(result, Refusal) else tuple(map(result.get, old.offerings))
+        if (found, True) != (old.prices, old.priced):
+            memory.catalogs[source.key] = Catalog(old.offerings, found, priced=True)
+            context.changed = True
+        for id, tracked in memory.instances.items():
+            if tracked.price is None and (price := price_of(memory, tracked.instance)) is not None:
+                memory.instances[id] = replace(tracked, price=price)
+
+    # Instances
+
+    def _poll_listing(self, location: Location, instances: Sequence[Tracked]) -> None:
+        context, key = self._context, ("list", location)
+        interval = max(context.config.sync.interval, len(instances) / _LISTED_PER_SECOND)
+        quiet = context.now - context.memory.locations.get(location, -math.inf) > 5 * _IDLE_LISTING
+        if quiet and not instances and key not in self._failed:
+            interval *= _IDLE_LISTING / 5
+        if self._due(key, interval):
+            done = partial(self._got_listing, location, {tracked.id for tracked in instances})
+            self._read(key, location, lambda backend: backend.list_instances(), done)
+
+    def _got_listing(self, location: Location, expected: set[str], result: Listing | Refusal) -> None:
+        context, memory = self._context, self._context.memory
+        was_whole = location in memory.listed
+        memory.listed.discard(location)
+        if isinstance(result, Refusal):
+            context.problem(str(location), f"cannot list instances: {result.words}")
+            return
+        zones = ", ".join(sorted(result.unreachable_zones))
+        context.problem(str(location), zones and f"cannot list instances in {zones}")
+        if not zones:
+            memory.listed.add(location)
+            context.changed |= not was_whole
+        ours = [instance for instance in result.instances if instance.owner == context.mark.owner]
+        track(context, location, ours)
+        self._absent[location] = expected - {instance.id for instance in ours}
+        if any(instance.status is not Status.GONE for instance in ours):
+            memory.locations[location] = context.now
+        foreign = sum(i.owner != context.mark.owner and i.status is not Status.GONE for i in result.instances)
+        if foreign and not self.foreign.get(location):
+            text = (
+                f"{location} has {counted(foreign, 'instance')} of another Slurm cluster with this `cluster`"
+            )
+            context.tell("foreign", f"{text} name; they are left alone", level="warning")
+        self.foreign[location] = foreign
+
+    def _poll_look_up(self, location: Location, instances: Sequence[Tracked]) -> None:
+        """Follows, by id, the instances that something waits for and those that a listing left out."""
+        now, key = self._context.now, ("look up", location)
+        absent, asked = self._absent[location], self._asked[location]
+        awaited = {tracked.id: tracked.instance for tracked in instances if self._awaited(tracked)}
+        unlisted = {t.id: t.instance for t in instances if t.id in absent} if absent else {}
+        fresh = bool(awaited.keys() - asked.keys() or unlisted) and key not in self._failed
+        if not awaited and not unlisted:
+            asked.clear()
+            return
+        age = now - max((asked.get(id, now) for id in awaited), default=now)
+        slow = self._context.config.sync.interval
+        interval = slow if key in self._failed else max(min(0.2 + age / 10, slow), len(awaited) / 1000)
+        if self._due(key, 0 if fresh else interval):
+            self._asked[location] = {id: asked.get(id, now) for id in awaited}
+            absent.clear()
+            wanted = list((awaited | unlisted).values())
+            self._read(key, location, lambda b: b.look_up(wanted), partial(self._got_instances, location))
+
+    def _awaited(self, tracked: Tracked) -> bool:
+        status = tracked.instance.status
+        if status in (Status.GONE, Status.MISSING):
+            return False
+        if tracked.retired:
+            termination = self._context.memory.terminations.get(tracked.id)
+            return status is Status.ENDING or bool(termination and termination.answered)
+        if tracked.bound_at or not tracked.node:
+            return False
+        source = self._context.config.sources.get(tracked.instance.source)
+        return (source.address if source else "private") not in tracked.instance.addresses
+
+    def _got_instances(self, location: Location, result: list[Instance] | Refusal) -> None:
+        if not isinstance(result, Refusal):
+            known = self._context.memory.instances
+            track(self._context, location, [instance for instance in result if instance.id in known])
+
+    def _poll_health(self, location: Location, instances: Sequence[Tracked]) -> None:
+        interval = max(self._context.config.sync.health_interval, 6 * len(instances) / _LISTED_PER_SECOND)
+        if instances and self._due(("health", location), interval):
+            running = [t.instance for t in instances if t.instance.status is Status.RUNNING and not t.retired]
+            if running:
+                done = partial(self._got_health, location, running)
+                self._read(("health", location), location, lambda backend: backend.health(running), done)
+
+    def _got_health(
+        self, location: Location, asked: list[Instance], result: dict[str, Health] | Refusal
+    ) -> None:
+        self._report(f"health checks in {location}", result)
+        if isinstance(result, Refusal):
+            return
+        known, well = self._context.memory.instances, Health()
+        for instance in asked:
+            health = result.get(instance.id, well)
+            if instance.id in known and known[instance.id].health != health:
+                known[instance.id] = replace(known[instance.id], health=health)
+                self._context.changed = True
+
+    # Consoles
+
+    def _poll_consoles(self, location: Location, instances: Sequence[Tracked]) -> None:
+        """A node that cannot reach Slurm can only say so on its console. One per resource is watched."""
+        oldest: dict[str, Tracked] = {}
+        for tracked in instances:
+            if tracked.console_wanted:
+                self._read_console(location, tracked, 0)
+            elif tracked.bound_at and not (tracked.registered_at or tracked.retired or tracked.boot_error):
+                if tracked.bound_at < oldest.setdefault(tracked.resource, tracked).bound_at:
+                    oldest[tracked.resource] = tracked
+        interval = min(_CONSOLE_INTERVAL, 2 * self._context.config.sync.interval)
+        for tracked in oldest.values():
+            self._finished.setdefault(("console", tracked.id), tracked.bound_at)
+            self._read_console(location, tracked, interval)
+
+    def _read_console(self, location: Location, tracked: Tracked, interval: float) -> None:
+        if self._due(key := ("console", tracked.id), interval):
+            done = partial(self._got_console, tracked.id)
+            self._read(key, location, lambda backend: backend.console(tracked.instance), done)
+
+    def _got_console(self, id: str, result: str | Refusal) -> None:
+        context = self._context
+        if not (tracked := context.memory.instances.get(id)):
+            return
+        failed = _FAILED_LINE.findall(result) if isinstance(result, str) else []
+        error = printable(failed[-1], 300) if failed else ""
+        if tracked.console_wanted:
+            if isinstance(result, Refusal):
+                text = f"cannot read the console of {id}: {result.words}"
+            else:
+                text = (
+                    f"the console of {id} is in {context.ports.save_console(f'{tracked.node}-{id}', result)}"
+                )
+            context.tell("console", text + (error and f"; it says: {error}"), [tracked.node])
+        if error or tracked.console_wanted:
+            context.memory.instances[id] = replace(tracked, boot_error=error, console_wanted=False)
+            context.changed = True
+
+    def forget_ended(self) -> None:
+        known = self._context.memory.instances
+        for key in [key for key in self._finished if key[0] == "console" and key[1] not in known]:
+            del self._finished[key]
+            self._failed.discard(key)
+
+    # Placement groups
+
+    def _poll_groups(self, location: Location) -> None:
+        if self._due(key := ("groups", location), _GROUPS_INTERVAL):
+            self._read(
+                key, location, lambda backend: backend.list_groups(), partial(self._got_groups, location)
+            )
+
+    def _got_groups(self, location: Location, result: list[str] | Refusal) -> None:
+        context = self._context
+        # The permission is only asked of sites that use placement.
+        if any(
+            resource.placement == "cluster"
+            and any(source.location == location for source in resource.sources)
+            for resource in context.config.resources.values()
+        ):
+            self._report(f"placement groups in {location}", result)
+        for name in () if isinstance(result, Refusal) else result:
+            context.memory.groups.setdefault((location, name), context.now + context.config.sync.orphan_grace)

@@ -1,0 +1,99 @@
+"""The daemon's post in its state directory: the lock that makes it the one writer, and its doorbell.
+
+It is taken before anything heavy is imported, so that a burst of hooks starts one daemon and not many.
+"""
+
+import fcntl
+import os
+import select
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from slurm_burst import handover
+from slurm_burst.errors import BurstError
+
+LOCK = "lock"
+STAND_DOWN = b"Q"
+_DETACHED = "detached"
+_HANDOVER_TIME = 60
+
+
+class Post:
+    def __init__(self, state_dir: Path, detached: bool) -> None:
+        self.state_dir, self.detached = state_dir, detached
+        self._lock = self._pipe = -1
+        # Threads and signals ring here, where it works whatever happens to the state directory.
+        self._own_out, self.own_in = os.pipe()
+        os.set_blocking(self.own_in, False)
+        self.asked_to_stand_down = False
+
+    def take(self) -> bool:
+        """A detached daemon gives way to any other. The service makes a detached one leave."""
+        deadline = time.monotonic() + _HANDOVER_TIME
+        while not self._try_lock():
+            holder = (self.state_dir / LOCK).read_text().split()
+            if self.detached and handover.wake(str(self.state_dir)):
+                return False
+            if not self.detached:
+                handover.wake(str(self.state_dir), STAND_DOWN)
+            serving = not self.detached and holder[1:] == ["service"]
+            if serving or time.monotonic() > deadline:
+                raise BurstError(
+                    f"another slurm-burst-sync (pid {holder[0] if holder else '?'}) uses {self.state_dir}"
+                )
+            time.sleep(0.05)
+        self.open_door()
+        return True
+
+    def _try_lock(self) -> bool:
+        try:
+            handover.make_spool(str(self.state_dir))
+            lock = os.open(self.state_dir / LOCK, os.O_RDWR | os.O_CREAT, 0o600)
+        except OSError as error:
+            raise BurstError(f"cannot use state_dir: {error}; it must belong to SlurmUser") from error
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            os.close(lock)
+            return False
+        with suppress(OSError):
+            os.pwrite(
+                lock, f"{os.getpid()} {_DETACHED if self.detached else 'service'}".ljust(40).encode(), 0
+            )
+        self._lock = lock
+        return True
+
+    def open_door(self) -> None:
+        path = self.state_dir / handover.WAKE
+        with suppress(FileExistsError):
+            os.mkfifo(path, 0o600)
+        self._pipe = os.open(path, os.O_RDWR | os.O_NONBLOCK)
+
+    def close_door(self) -> None:
+        if self._pipe >= 0:
+            os.close(self._pipe)
+            self._pipe = -1
+
+    def keep(self) -> bool:
+        """Takes the post again if its files were deleted. False if another daemon got there first."""
+        with suppress(OSError):
+            held = ((self._lock, LOCK), (self._pipe, handover.WAKE))
+            if all(os.path.samestat(os.fstat(fd), (self.state_dir / name).stat()) for fd, name in held):
+                return True
+        if self.detached and not self.state_dir.exists():
+            return False
+        self.close_door()
+        os.close(self._lock)
+        return self.take()
+
+    def ring(self) -> None:
+        with suppress(BlockingIOError):
+            os.write(self.own_in, b"!")
+
+    def wait(self, seconds: float) -> bool:
+        """Whether a hook or a command knocked."""
+        ready = select.select([self._pipe, self._own_out], [], [], max(0.0, seconds))[0]
+        knocks = {descriptor: os.read(descriptor, 65536) for descriptor in ready}
+        self.asked_to_stand_down |= self.detached and STAND_DOWN in knocks.get(self._pipe, b"")
+        return b"!" in knocks.get(self._pipe, b"")

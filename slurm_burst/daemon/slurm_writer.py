@@ -1,0 +1,108 @@
+"""One pass's changes to Slurm, in as few calls as possible. One that fails does not stop the others."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import TypeVar
+
+from slurm_burst.daemon.context import Context
+from slurm_burst.plan import actions as act
+from slurm_burst.slurm.types import NodeChange, SlurmError
+
+A = TypeVar("A")
+K = TypeVar("K", bound=Hashable)
+
+# A change rests on what Slurm said a moment ago. After this long the next pass decides it afresh.
+_FRESH_FOR = 5
+# Setting aside comes before releasing, and DOWN before the POWER_DOWN that follows it.
+_ORDER: tuple[NodeChange, ...] = ("DOWN", "DRAIN", "POWER_DOWN", "RESUME", "POWER_UP")
+_TOLD = {"DOWN": "set down", "DRAIN": "drained", "POWER_UP": "powered up"}
+_BINDS_PER_PASS = 2000
+
+
+def _grouped(items: Iterable[A], key: Callable[[A], K]) -> dict[K, list[A]]:
+    groups = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return groups
+
+
+class SlurmWriter:
+    def __init__(self, context: Context) -> None:
+        self._context, self._slurm = context, context.ports.slurm
+        self._deadline = context.now + _FRESH_FOR
+
+    def _try(self, write: Callable[[], None], subject: str = "") -> bool:
+        """Nodes and jobs move on after a read, so a refusal is a problem only with a `subject`."""
+        if self._context.now > self._deadline:
+            self._context.changed = True
+            return False
+        try:
+            write()
+        except SlurmError as error:
+            if subject:
+                self._context.problem(subject, str(error))
+            else:
+                self._context.tell("slurm", str(error))
+            return False
+        if subject:
+            self._context.problem(subject, "")
+        return True
+
+    def allow_requeue(self, actions: Sequence[act.AllowRequeue]) -> None:
+        for allowed, group in _grouped(actions, lambda action: action.allowed).items():
+            jobs = list({action.job.id: action.job for action in group}.values())
+            self._try(partial(self._slurm.allow_requeue, jobs, allowed))
+
+    def unbind(self, actions: Sequence[act.Unbind]) -> None:
+        if actions:
+            self._try(partial(self._slurm.unbind, [action.node for action in actions]))
+
+    def change_nodes(self, actions: Sequence[act.ChangeNode]) -> None:
+        groups = _grouped(actions, lambda action: (action.state, action.reason, action.why))
+        # Many losses have a reason each, but can share the power-down.
+        power_down = [action.node for action in actions if action.state == "POWER_DOWN"]
+        for state in _ORDER:
+            if state == "POWER_DOWN":
+                if power_down:
+                    self._try(partial(self._slurm.change_nodes, list(dict.fromkeys(power_down)), state))
+                continue
+            for (each, reason, why), group in groups.items():
+                nodes = list(dict.fromkeys(action.node for action in group))
+                subject = "changing nodes in Slurm" if state != "RESUME" else ""
+                if each == state and self._try(
+                    partial(self._slurm.change_nodes, nodes, state, reason), subject
+                ):
+                    if state in _TOLD:
+                        self._context.tell("node", f"{_TOLD[state]}: {why}", nodes)
+
+    def bind(self, actions: Sequence[act.Bind]) -> None:
+        bindings = [action.binding for action in actions[:_BINDS_PER_PASS]]
+        if bindings and self._try(partial(self._slurm.bind, bindings), "setting addresses in Slurm"):
+            instances = self._context.memory.instances
+            for binding in bindings:
+                instances[binding.instance_id] = replace(
+                    instances[binding.instance_id], bound_at=self._context.now
+                )
+            self._context.tell("bound", "address set; booting", (binding.node for binding in bindings))
+            self._context.changed |= len(actions) > len(bindings)
+
+    def start_jobs(self, actions: Sequence[act.StartJobAfter]) -> None:
+        for (delay, why), group in _grouped(actions, lambda a: (round(a.delay), a.why)).items():
+            jobs = [action.job for action in group]
+            if self._try(partial(self._slurm.start_jobs_after, jobs, delay)):
+                self._context.tell("job", why, jobs=(job.id for job in jobs))
+
+    def reserve(self, actions: Sequence[act.Reserve]) -> None:
+        for action in actions:
+            name = "slurm-burst-" + action.resource.replace("/", "-")
+            if self._try(
+                partial(self._slurm.reserve, name, action.nodes, action.start), f"reservation {name}"
+            ):
+                self._context.memory.reserved[action.resource] = action.start
+
+    def comment(self, actions: Sequence[act.Comment]) -> None:
+        last = {action.job.id: action for action in actions}
+        for text, group in _grouped(last.values(), lambda action: action.text).items():
+            self._try(partial(self._slurm.comment_jobs, [action.job for action in group], text))

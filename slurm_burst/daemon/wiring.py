@@ -1,0 +1,123 @@
+"""The real world behind the engine's ports: threads, files, the log and the clouds."""
+
+import queue
+import sys
+import threading
+import time
+import uuid
+from collections import defaultdict
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+
+import structlog
+
+from slurm_burst import hostlist
+from slurm_burst.backends.interface import Backend
+from slurm_burst.backends.registry import open_backend
+from slurm_burst.backends.types import Location, Mark
+from slurm_burst.config.model import Config
+from slurm_burst.daemon.context import Ports
+from slurm_burst.files import write_atomically
+from slurm_burst.journal.events import Event
+from slurm_burst.journal.shared import SharedFiles
+from slurm_burst.journal.store import Journal
+from slurm_burst.slurm.connect import connect
+from slurm_burst.text import printable
+
+T = TypeVar("T")
+
+_CONSOLES_KEPT = 100
+
+
+class Threads:
+    """A thread per call. The planner and the observer bound how many there are."""
+
+    def __init__(self, wake: Callable[[], object]) -> None:
+        self._wake = wake
+        self._finished: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
+        self.pending = 0
+
+    def submit(self, work: Callable[[], T], done: Callable[[T], None]) -> None:
+        def run() -> None:
+            self._finished.put(partial(done, work()))
+            self._wake()
+
+        threading.Thread(target=run, daemon=True).start()
+        self.pending += 1
+
+    def deliver(self) -> None:
+        while not self._finished.empty():
+            self.pending -= 1
+            self._finished.get()()
+
+
+class _Backends:
+    """Opened once each. An SDK takes seconds to import, which holds up only its own location."""
+
+    def __init__(self) -> None:
+        self._open: dict[tuple[Location, Mark], Backend] = {}
+        self._locks: dict[Location, threading.Lock] = defaultdict(threading.Lock)
+
+    def __call__(self, location: Location, mark: Mark) -> Backend:
+        with self._locks[location]:
+            if (location, mark) not in self._open:
+                self._open[location, mark] = open_backend(location, mark)
+            return self._open[location, mark]
+
+
+def start_logging() -> None:
+    structlog.configure(
+        processors=[
+            structlog.processors.add_log_level,
+            structlog.processors.TimeStamper(fmt="iso"),
+            structlog.dev.ConsoleRenderer(
+                colors=sys.stderr.isatty(), exception_formatter=structlog.dev.plain_traceback
+            ),
+        ],
+        logger_factory=structlog.PrintLoggerFactory(sys.stderr),
+    )
+
+
+def log(event: Event) -> None:
+    about = {"nodes": hostlist.fold(event.nodes), "jobs": hostlist.fold(map(str, event.jobs))}
+    try:
+        write = getattr(structlog.get_logger(), event.level)
+        write(event.text, **{key: printable(value, 200) for key, value in about.items() if value})
+    except OSError:
+        pass  # the log's disk is full, which the journal's problem already reports
+
+
+def _save_console(directory: Path, name: str, output: str) -> str:
+    path = directory / f"{name}.log"
+    lines = (
+        "".join(c if c.isprintable() or c == "\t" else " " for c in line) for line in output.splitlines()
+    )
+    try:
+        directory.mkdir(0o700, exist_ok=True)
+        write_atomically(path, "\n".join(lines).encode(), 0o600)
+        for old in sorted(directory.iterdir(), key=lambda file: file.stat().st_mtime)[:-_CONSOLES_KEPT]:
+            old.unlink()
+    except OSError as error:
+        return f"no file ({error})"
+    return str(path)
+
+
+def real_ports(
+    config: Config, config_path: str, journal: Journal, runner: Threads, dry_run: bool = False
+) -> Ports:
+    slurm = connect(config, config_path)
+    return Ports(
+        slurm=slurm,
+        backend=_Backends(),
+        shared=lambda: SharedFiles(slurm.settings(), config.state_dir, read_only=dry_run),
+        journal=journal,
+        runner=runner,
+        clock=time.time,
+        new_token=lambda: str(uuid.uuid4()),
+        log=(lambda event: None) if dry_run else log,
+        save_console=(lambda *_: "no file")
+        if dry_run
+        else partial(_save_console, config.state_dir / "consoles"),
+    )

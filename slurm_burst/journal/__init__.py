@@ -1,0 +1,1 @@
+"""What is remembered. Losing it loses history, never an instance or a job."""

@@ -1,0 +1,141 @@
+"""What the planner can ask for."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from slurm_burst.backends.types import Location
+from slurm_burst.plan.memory import Launch, Requeue
+from slurm_burst.slurm.types import Binding, Job, NodeChange
+
+
+@dataclass(frozen=True, slots=True)
+class StartLaunch:
+    launch: Launch
+    why: str
+
+
+@dataclass(frozen=True, slots=True)
+class RepeatLaunch:
+    """With the same token, to learn what became of it."""
+
+    token: str
+    why: str
+
+
+@dataclass(frozen=True, slots=True)
+class AbandonLaunch:
+    token: str
+    why: str
+
+
+@dataclass(frozen=True, slots=True)
+class Bind:
+    binding: Binding
+
+
+@dataclass(frozen=True, slots=True)
+class Unbind:
+    node: str
+
+
+@dataclass(frozen=True, slots=True)
+class Amend:
+    """Change what is remembered of an instance."""
+
+    id: str
+    changes: Mapping[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class Registered:
+    id: str
+
+
+@dataclass(frozen=True, slots=True)
+class Retire:
+    """Decide that an instance must go. Terminate follows until it has."""
+
+    id: str
+    why: str
+    failed_boot: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Terminate:
+    id: str
+    why: str
+
+
+@dataclass(frozen=True, slots=True)
+class Forget:
+    id: str
+
+
+@dataclass(frozen=True, slots=True)
+class DeleteGroup:
+    location: Location
+    name: str
+
+
+@dataclass(frozen=True, slots=True)
+class ChangeNode:
+    node: str
+    state: NodeChange
+    why: str
+    reason: str = ""  # for Slurm to show
+
+
+@dataclass(frozen=True, slots=True)
+class Reserve:
+    resource: str
+    nodes: tuple[str, ...]
+    start: float
+
+
+@dataclass(frozen=True, slots=True)
+class Follow:
+    """Remember a requeued job, or with `requeue=None` stop following it."""
+
+    job: int
+    requeue: Requeue | None
+
+
+@dataclass(frozen=True, slots=True)
+class AllowRequeue:
+    job: Job
+    allowed: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Comment:
+    job: Job
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class StartJobAfter:
+    job: Job
+    delay: float
+    why: str
+
+
+Action = (
+    StartLaunch
+    | RepeatLaunch
+    | AbandonLaunch
+    | Bind
+    | Unbind
+    | Amend
+    | Registered
+    | Retire
+    | Terminate
+    | Forget
+    | DeleteGroup
+    | ChangeNode
+    | Reserve
+    | Follow
+    | AllowRequeue
+    | Comment
+    | StartJobAfter
+)

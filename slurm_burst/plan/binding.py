@@ -1,0 +1,53 @@
+"""Gives new instances their nodes, and settles launches whose answer never came."""
+
+from collections.abc import Iterator, Mapping
+
+from slurm_burst.plan.actions import AbandonLaunch, Action, Bind, RepeatLaunch, Retire
+from slurm_burst.plan.pairs import Pair, Phase, Stage, names_stranger
+from slurm_burst.plan.world import World
+from slurm_burst.slurm.types import Binding
+from slurm_burst.text import span
+
+
+def bind(world: World, pairs: Mapping[str, Pair]) -> Iterator[Action]:
+    """A job's instances get their names only when it has them all. Until then they can be taken back."""
+    complete: dict[int, bool] = {0: True}
+    for name, pair in pairs.items():
+        tracked = pair.tracked
+        if not tracked or pair.phase is not Phase.WAKING or pair.stage is not Stage.NEW:
+            continue
+        source = world.config.sources.get(tracked.instance.source)
+        address = tracked.instance.addresses.get(source.address if source else "private")
+        timeout = (pair.resource or world.config).boot_timeout
+        if not address:
+            if world.now - tracked.since > timeout:
+                kind = source.address if source else "private"
+                yield Retire(tracked.id, f"it had no {kind} address after {span(timeout)}", failed_boot=True)
+            continue
+        if tracked.job not in complete:
+            complete[tracked.job] = _has_all_instances(world, pairs, tracked.job)
+        doubtful = world.blind and names_stranger(world, pair.node)
+        if complete[tracked.job] and "POWERING_UP" in pair.node.state and not doubtful:
+            yield Bind(Binding(name, address, tracked.id, tracked.instance.type))
+
+
+def _has_all_instances(world: World, pairs: Mapping[str, Pair], job_id: int) -> bool:
+    job = world.jobs.get(job_id)
+    nodes = job.nodes if job and job.active else ()
+    return not any(
+        pair.phase is Phase.WAKING and pair.stage in (Stage.NONE, Stage.BROKEN, Stage.RETIRED)
+        for name in nodes
+        if (pair := pairs.get(name))
+    )
+
+
+def settle_launches(world: World, pairs: Mapping[str, Pair]) -> Iterator[Action]:
+    for token, launch in world.memory.launches.items():
+        if launch.abandoned_at or token in world.memory.calling:
+            continue
+        if launch.source not in world.config.sources:
+            yield AbandonLaunch(token, "its source has left the config")
+        elif not any(name in pairs and pairs[name].phase is Phase.WAKING for name in launch.nodes):
+            yield AbandonLaunch(token, "its nodes no longer wait for it")
+        elif world.now >= launch.retry_at:
+            yield RepeatLaunch(token, "its outcome is unknown")

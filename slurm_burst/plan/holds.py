@@ -1,0 +1,113 @@
+"""Nodes that are off: set aside while a launch would fail, and otherwise made available or powered up."""
+
+from collections.abc import Iterator, Mapping
+
+from slurm_burst.config.model import Resource
+from slurm_burst.plan.actions import Action, ChangeNode, Reserve, Unbind
+from slurm_burst.plan.budget import Charge
+from slurm_burst.plan.failing import our_reason
+from slurm_burst.plan.launches import LEFT_CONFIG
+from slurm_burst.plan.pairs import Pair, Phase, set_by_admin
+from slurm_burst.plan.supply import LOADING, Delay, Obstacle, Offer, Supply, merge
+from slurm_burst.plan.world import World
+from slurm_burst.text import clock_time
+
+
+def obstacles(world: World, supply: Supply) -> dict[str, Obstacle]:
+    """By resource, what stands in the way of even one more node."""
+    found = {id: supply.gate(r) or _unsupplied(world, supply, r) for id, r in world.config.resources.items()}
+    return {id: obstacle for id, obstacle in found.items() if obstacle}
+
+
+def _unsupplied(world: World, supply: Supply, resource: Resource) -> Obstacle | None:
+    found = []
+    for source in resource.sources:
+        offer = supply.offer(source, 1)
+        if isinstance(offer, Offer):
+            charge = Charge(resource.queue, offer.price or 0, supply.purse.end_of(resource, "", world.now))
+            if not (objection := supply.purse.objection([charge])):
+                return None
+            offer = Obstacle(Delay.POLICY, objection)
+        found.append(offer)
+    return merge(found)
+
+
+def tend_idle_nodes(
+    world: World, pairs: Mapping[str, Pair], supply: Supply, blocked: Mapping[str, Obstacle]
+) -> Iterator[Action]:
+    requeues = world.memory.requeues.values()
+    reasons = {id: r.words for r in requeues if r.moving_until > world.now for id in r.resources}
+    reasons |= {id: str(obstacle) for id, obstacle in blocked.items() if obstacle.delay is not Delay.BRIEF}
+    witnesses = {r.witness: r.words for r in requeues if r.witness and r.retry_at > world.now}
+    probes = _probes(world, pairs, supply)
+    for name, pair in pairs.items():
+        node, resource = pair.node, pair.resource
+        if pair.phase not in (Phase.OFF, Phase.STOPPING) or set_by_admin(node):
+            continue
+        if pair.tracked and not pair.tracked.halted_at:
+            yield from _wait_for_instance(world, pair)
+            continue
+        if not resource:
+            why = LEFT_CONFIG
+        else:
+            why = "" if name in probes else reasons.get(resource.id) or witnesses.get(name, "")
+        if why:
+            yield from _set_aside(pair, why)
+        elif node.out_of_service or pair.phase is Phase.STOPPING:
+            if not (resource and node.out_of_service and blocked.get(resource.id) is LOADING):
+                if node.hostname not in ("", name) and pair.phase is Phase.STOPPING:
+                    yield Unbind(name)
+                yield ChangeNode(name, "RESUME", "it is free for a new instance")
+        elif resource and node.state.isdisjoint(("POWER_UP", "MAINTENANCE")):
+            if name in resource.static_names:
+                yield ChangeNode(name, "POWER_UP", "it is static")
+            elif name in probes and world.review_jobs and _has_pending_jobs(world, resource):
+                yield ChangeNode(name, "POWER_UP", "it probes whether the resource boots again")
+
+
+def _set_aside(pair: Pair, why: str) -> Iterator[Action]:
+    reason = our_reason(why)
+    if "DOWN" not in pair.node.state or pair.node.reason != reason:
+        yield ChangeNode(pair.node.name, "DOWN", why, reason)
+
+
+def _wait_for_instance(world: World, pair: Pair) -> Iterator[Action]:
+    tracked = pair.tracked
+    assert tracked
+    if tracked.keep_until > world.now:
+        why = f"{tracked.id} is kept for debugging until {clock_time(tracked.keep_until)}: {tracked.retired}"
+        yield from _set_aside(pair, why)
+    elif tracked.stuck:
+        yield from _set_aside(pair, f"{tracked.id} cannot be terminated: {tracked.stuck}")
+    elif pair.phase is Phase.OFF and not pair.node.out_of_service and tracked.retired:
+        yield from _set_aside(pair, f"waiting for {tracked.id} to end")
+
+
+def _probes(world: World, pairs: Mapping[str, Pair], supply: Supply) -> set[str]:
+    """For each resource whose breaker has run out, one node that may try."""
+    probes = set()
+    for resource in world.config.resources.values():
+        if supply.probe_due(resource) and not _unsupplied(world, supply, resource):
+            own = [pairs[name] for name in resource.node_names if name in pairs]
+            free = [p for p in own if p.phase is Phase.OFF and not p.tracked and not set_by_admin(p.node)]
+            if free and not any(pair.phase is Phase.WAKING for pair in own):
+                probes.add(free[0].node.name)
+    return probes
+
+
+def _has_pending_jobs(world: World, resource: Resource) -> bool:
+    partitions = world.all_nodes[next(n for n in resource.node_names if n in world.all_nodes)].partitions
+    return any(j.state == "PENDING" and not partitions.isdisjoint(j.partitions) for j in world.jobs.values())
+
+
+def reserve_windows(world: World) -> Iterator[Action]:
+    """From the end of reserved capacity Slurm holds a reservation, so that no job runs into it."""
+    for id, resource in world.config.resources.items():
+        source = resource.sources[0]
+        catalog = world.memory.catalogs.get(source.key)
+        if not catalog:
+            continue
+        closes_at = max((o.closes_at for o in catalog.offerings), default=0.0) if source.windowed else 0.0
+        if world.memory.reserved.get(id) != closes_at:
+            nodes = tuple(name for name in resource.node_names if name in world.nodes) if closes_at else ()
+            yield Reserve(id, nodes, closes_at)

@@ -1,0 +1,102 @@
+"""Tells jobs why they wait, and gets requeued ones going again."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+from slurm_burst.plan.actions import Action, AllowRequeue, Comment, Follow, StartJobAfter
+from slurm_burst.plan.failing import our_reason
+from slurm_burst.plan.memory import Requeue
+from slurm_burst.plan.supply import Obstacle
+from slurm_burst.plan.world import World
+from slurm_burst.slurm.types import OURS, Job
+
+# Long enough for Slurm's scheduler to place an eligible job.
+_TIME_TO_MOVE = 10
+# A job that is still running this long after its node failed was submitted with --no-kill.
+_TIME_TO_REQUEUE = 60
+_COMMENTS_PER_PASS = 500
+_WAITING_FOR_NODES = ("Resources", "ReqNodeNotAvail", "Nodes required", "Priority", "None")
+
+
+def comment(job: Job, why: str) -> Iterator[Action]:
+    """Ours goes after whatever else the AdminComment holds. An empty `why` removes it."""
+    kept = job.comment.partition(OURS)[0].rstrip()
+    text = f"{kept} {our_reason(why)}".strip() if why else kept
+    if text != job.comment:
+        yield Comment(job, text)
+
+
+def follow_requeues(world: World, held: Mapping[str, Obstacle]) -> Iterator[Action]:
+    for requeue in world.memory.requeues.values():
+        if requeue.settled:
+            if world.now >= requeue.retry_at:
+                yield Follow(requeue.job, None)
+            continue
+        job = world.jobs.get(requeue.job)
+        if job is None or not (job.active or job.state in ("PENDING", "COMPLETING")):
+            if job and not job.batch:
+                yield from comment(job, requeue.words)
+            yield Follow(requeue.job, replace(requeue, settled=True))
+        elif job.state == "PENDING":
+            yield from comment(job, requeue.words)
+            yield from _restart(world, job, requeue, held)
+        elif job.state == "COMPLETING":
+            # A change of start time that is sent now would be lost.
+            yield from comment(job, requeue.words)
+        elif job.restarts > requeue.restarts or world.now - requeue.since > _TIME_TO_REQUEUE:
+            if requeue.forbid_again and job.requeue:
+                yield AllowRequeue(job, False)
+            elif job.state != "CONFIGURING" or world.now - requeue.since > _TIME_TO_REQUEUE:
+                yield from comment(job, "")
+                yield Follow(job.id, None)
+            elif requeue.moving_until:
+                yield Follow(job.id, replace(requeue, moving_until=0.0))
+
+
+def _restart(world: World, job: Job, requeue: Requeue, held: Mapping[str, Obstacle]) -> Iterator[Action]:
+    if requeue.forbid_again and job.requeue:
+        yield AllowRequeue(job, False)
+        return
+    instances = world.memory.instances
+    if any(id in instances and not instances[id].halted_at for id in requeue.waits_for):
+        return
+    settled = Follow(job.id, replace(requeue, settled=True, moving_until=0.0))
+    delay = requeue.retry_at - world.now
+    if delay <= 0 or all(resource in held for resource in requeue.resources):
+        if job.reason == "BeginTime" or not requeue.lifted:
+            yield StartJobAfter(job, 0, "nothing runs its old copy, so Slurm's requeue hold is lifted")
+        yield Follow(job.id, replace(requeue, lifted=True)) if not requeue.lifted else settled
+    elif not requeue.moving_until and not requeue.lifted and _could_move(world, job, requeue):
+        yield Follow(job.id, replace(requeue, moving_until=world.now + _TIME_TO_MOVE))
+    elif requeue.moving_until > world.now:
+        if not requeue.lifted:
+            yield StartJobAfter(job, 0, "another resource may serve it")
+            yield Follow(job.id, replace(requeue, lifted=True))
+    else:
+        # Its resource stays open for smaller jobs, so this one must not come straight back to it.
+        yield StartJobAfter(job, delay, "it waits for the next try")
+        yield settled
+
+
+def _could_move(world: World, job: Job, requeue: Requeue) -> bool:
+    resource_of = world.config.resource_of
+    return any(
+        not node.out_of_service
+        and not node.partitions.isdisjoint(job.partitions)
+        and (name not in resource_of or resource_of[name].id not in requeue.resources)
+        for name, node in world.all_nodes.items()
+    )
+
+
+def review_comments(world: World, held: Mapping[str, Obstacle]) -> list[Action]:
+    """Pending jobs that never got as far as a node also learn why, and no job keeps an old reason."""
+    by_queue = {world.config.resources[id].queue: str(obstacle) for id, obstacle in held.items()}
+    actions: list[Action] = []
+    for job in world.jobs.values():
+        if str(job.id) in world.memory.requeues:
+            continue
+        if job.state == "RUNNING" and OURS in job.comment:
+            actions += comment(job, "")
+        elif job.state == "PENDING" and job.reason.startswith(_WAITING_FOR_NODES):
+            actions += comment(job, next((by_queue[p] for p in job.partitions if p in by_queue), ""))
+    return actions[:_COMMENTS_PER_PASS]

@@ -1,0 +1,52 @@
+"""One pass's decisions."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+
+from slurm_burst.plan import binding, holds, jobs, sweep, upkeep
+from slurm_burst.plan.actions import Action
+from slurm_burst.plan.launches import Launcher
+from slurm_burst.plan.pairs import Pair, pair_up
+from slurm_burst.plan.rules import apply_rules
+from slurm_burst.plan.supply import Delay, Obstacle, Supply
+from slurm_burst.plan.world import World
+from slurm_burst.slurm.types import SlurmError
+
+
+@dataclass(frozen=True)
+class Plan:
+    pairs: Mapping[str, Pair]
+    set_aside: Mapping[str, Obstacle]  # by resource
+    actions: list[Action] = field(default_factory=list)
+    errors: list[Exception] = field(default_factory=list)
+
+
+def plan(world: World) -> Plan:
+    pairs = pair_up(world)
+    supply = Supply(world)
+    blocked = holds.obstacles(world, supply)
+    set_aside = {id: obstacle for id, obstacle in blocked.items() if obstacle.delay is not Delay.BRIEF}
+    steps: list[Callable[[], Iterable[Action]]] = [
+        lambda: jobs.follow_requeues(world, set_aside),
+        lambda: apply_rules(world, pairs.values()),
+        lambda: holds.tend_idle_nodes(world, pairs, supply, blocked),
+        lambda: binding.settle_launches(world, pairs),
+        lambda: binding.bind(world, pairs),
+        lambda: Launcher(world, pairs, supply).plan(),
+        lambda: upkeep.drain_outdated(world, pairs, supply.purse),
+        lambda: holds.reserve_windows(world),
+        lambda: jobs.review_comments(world, set_aside) if world.review_jobs else (),
+        lambda: sweep.sweep_orphans(world, pairs),
+        lambda: sweep.finish_retired(world, pairs),
+        lambda: sweep.sweep_groups(world),
+    ]
+    result = Plan(pairs, set_aside)
+    for step in steps:
+        try:
+            result.actions.extend(list(step()))
+        except SlurmError:
+            raise
+        except Exception as error:
+            # A fault in launching must not stop instances from being terminated, nor the reverse.
+            result.errors.append(error)
+    return result

@@ -1,0 +1,78 @@
+"""Ends what nothing needs: orphans, retired instances and empty placement groups."""
+
+from collections.abc import Iterator, Mapping
+
+from slurm_burst.backends.types import Status
+from slurm_burst.plan.actions import Action, DeleteGroup, Forget, Retire, Terminate
+from slurm_burst.plan.memory import Tracked
+from slurm_burst.plan.pairs import Pair, Phase
+from slurm_burst.plan.rules import after_grace
+from slurm_burst.plan.world import World
+
+_CONSOLE_WAIT = 10
+_ENDING_TIME = 300
+
+
+def sweep_orphans(world: World, pairs: Mapping[str, Pair]) -> Iterator[Action]:
+    if not any(name in world.config.resource_of for name in pairs):
+        return  # a Slurm without any of our nodes is the wrong one, or hides them
+    claimed = {pair.tracked.id for pair in pairs.values() if pair.tracked}
+    # A node that answers runs on something. Until it is known on what, any instance might be the one.
+    unexplained = {
+        pair.resource.id if pair.resource else ""
+        for pair in pairs.values()
+        if not pair.tracked
+        and pair.phase in (Phase.UP, Phase.HELD)
+        and "NOT_RESPONDING" not in pair.node.state
+        if "DOWN" not in pair.node.state
+    }
+    for id, tracked in world.memory.instances.items():
+        if id in claimed or tracked.retired:
+            continue
+        launch = world.memory.launches.get(tracked.instance.token)
+        if launch:
+            if launch.abandoned_at:
+                yield Retire(id, "its launch was given up")
+        elif not tracked.alive:
+            yield Retire(id, f"it is {tracked.instance.status.value} and no node claims it")
+        elif not (unexplained and (not tracked.resource or unexplained & {tracked.resource, ""})):
+            yield from after_grace(world, tracked, "no node claims it")
+
+
+def finish_retired(world: World, pairs: Mapping[str, Pair]) -> Iterator[Action]:
+    in_use = {
+        pair.tracked.id
+        for pair in pairs.values()
+        if pair.tracked and pair.phase in (Phase.UP, Phase.HELD) and "DOWN" not in pair.node.state
+    }
+    for id, tracked in world.memory.instances.items():
+        if not tracked.retired:
+            continue
+        if tracked.console_wanted and world.now - tracked.retired_at < _CONSOLE_WAIT:
+            continue
+        if tracked.instance.status in (Status.GONE, Status.MISSING):
+            if id not in in_use:
+                yield Forget(id)
+        elif world.now >= tracked.keep_until and _termination_due(world, tracked):
+            yield Terminate(id, tracked.retired)
+
+
+def _termination_due(world: World, tracked: Tracked) -> bool:
+    last = world.memory.terminations.get(tracked.id)
+    if not last:
+        return True
+    if last.refused:
+        return world.now - last.asked_at >= min(60, 2**last.tries)
+    patience = _ENDING_TIME if tracked.instance.status is Status.ENDING else 30
+    return last.answered and world.now - last.asked_at >= patience
+
+
+def sweep_groups(world: World) -> Iterator[Action]:
+    memory = world.memory
+    if not memory.groups:
+        return
+    used = {tracked.instance.group for tracked in memory.instances.values()}
+    used |= {launch.group for launch in memory.launches.values()}
+    for (location, name), due in memory.groups.items():
+        if name not in used and world.now >= due and location in memory.listed:
+            yield DeleteGroup(location, name)

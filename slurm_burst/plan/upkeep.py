@@ -1,0 +1,91 @@
+"""Drains serving nodes whose instance should be replaced. Their jobs finish, and then they power down."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+
+from slurm_burst.plan.actions import Action, ChangeNode
+from slurm_burst.plan.budget import Purse
+from slurm_burst.plan.failing import fail_node, follow, our_reason
+from slurm_burst.plan.launches import LEFT_CONFIG
+from slurm_burst.plan.memory import Tracked
+from slurm_burst.plan.pairs import Pair, Phase, Stage
+from slurm_burst.plan.world import World
+from slurm_burst.text import clock_time
+
+Region = tuple[str, str]
+
+
+def _region(tracked: Tracked) -> Region:
+    return tracked.location.cloud, tracked.location.region
+
+
+def drain_outdated(world: World, pairs: Mapping[str, Pair], purse: Purse) -> Iterator[Action]:
+    homes = _home_regions(pairs)
+    spent = {name for name in world.config.queues if purse.exhausted(name)}
+    for name, pair in pairs.items():
+        if pair.phase is Phase.UP and pair.stage is Stage.SERVING and not pair.node.out_of_service:
+            if why := _outdated(world, pair, homes, spent):
+                yield ChangeNode(name, "DRAIN", why, our_reason(why))
+    if homes:
+        yield from _split_straddling_jobs(world, pairs, homes)
+
+
+def _outdated(world: World, pair: Pair, homes: Mapping[str, Region], spent: set[str]) -> str:
+    tracked, resource = pair.tracked, pair.resource
+    assert tracked
+    if not resource:
+        return LEFT_CONFIG
+    source = world.config.sources.get(tracked.instance.source)
+    maintenance_at = tracked.health.maintenance_at
+    if tracked.recycle:
+        return tracked.recycle
+    if not source or (source.queue, source.resource) != (resource.queue, resource.name):
+        return "its source has changed in the config"
+    if maintenance_at is not None and not source.windowed:
+        if maintenance_at - world.now < resource.maintenance_lead:
+            # With a run time shorter than the lead, each instance would drain as soon as it had booted.
+            timed = tracked.instance.capacity not in ("on-demand", "spot")
+            if not timed or world.now - tracked.since > maintenance_at - world.now:
+                return f"the cloud will interrupt its instance at {clock_time(maintenance_at)}"
+    if resource.queue in spent:
+        return "the month's budget is spent"
+    if homes.get(resource.id, _region(tracked)) != _region(tracked):
+        if pair.node.name not in resource.static_names:
+            return "the resource's other nodes are in another region, and no job may span two"
+    return ""
+
+
+def _home_regions(pairs: Mapping[str, Pair]) -> dict[str, Region]:
+    """For each resource with nodes in several regions, the one whose nodes may take further jobs.
+
+    Slurm knows nothing of regions, and would start a job at once on idle nodes of two.
+    """
+    weights: dict[str, Counter[Region]] = defaultdict(Counter)
+    for name, pair in pairs.items():
+        resource = pair.resource
+        if pair.tracked and resource and not resource.mix_regions and not pair.node.out_of_service:
+            if pair.phase in (Phase.UP, Phase.WAKING) and not pair.tracked.retired:
+                weight = len(pairs) if name in resource.static_names else 1
+                weights[resource.id][_region(pair.tracked)] += weight
+    return {id: regions.most_common(1)[0][0] for id, regions in weights.items() if len(regions) > 1}
+
+
+def _split_straddling_jobs(
+    world: World, pairs: Mapping[str, Pair], homes: Mapping[str, Region]
+) -> Iterator[Action]:
+    """Slurm can also hand a job nodes that are booting in two regions. It goes back before it starts."""
+    for pair in pairs.values():
+        if not (pair.phase is Phase.WAKING and pair.tracked and pair.resource and pair.resource.id in homes):
+            continue
+        for job in world.jobs_on(pair.node):
+            regions = {
+                _region(other.tracked)
+                for name in job.nodes
+                if (other := pairs.get(name)) and other.tracked and not other.tracked.retired
+            }
+            if len(regions) > 1:
+                why = f"job {job.id} was given nodes in two regions"
+                for sharing in world.jobs_on(pair.node):
+                    yield from follow(world, sharing, why)
+                yield from fail_node(pair.node, why)
+                break

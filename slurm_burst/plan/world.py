@@ -1,0 +1,60 @@
+"""All that a pass is planned from."""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+from slurm_burst.backends.types import Mark
+from slurm_burst.config.model import OUR_FEATURE, Config
+from slurm_burst.plan.memory import Memory
+from slurm_burst.slurm.types import Job, Node
+
+
+@dataclass(frozen=True)
+class World:
+    now: float
+    config: Config
+    mark: Mark
+    memory: Memory
+    all_nodes: Mapping[str, Node]
+    # A long queue is costly for slurmctld to send, and most passes never look at it.
+    read_jobs: Callable[[], Mapping[int, Job]]
+    review_jobs: bool = False  # this pass also tends the jobs that no node asks about
+
+    @cached_property
+    def nodes(self) -> dict[str, Node]:
+        """Ours: in the config, or once in it."""
+        configured = self.config.resource_of
+        serving = {tracked.node for tracked in self.memory.instances.values() if tracked.node}
+        return {
+            name: node
+            for name, node in self.all_nodes.items()
+            if name in configured or name in serving or OUR_FEATURE in node.features
+        }
+
+    @cached_property
+    def jobs(self) -> Mapping[int, Job]:
+        return self.read_jobs()
+
+    @cached_property
+    def _jobs_by_node(self) -> Mapping[str, list[Job]]:
+        found = defaultdict(list)
+        for job in self.jobs.values():
+            if job.active:
+                for name in job.nodes:
+                    found[name].append(job)
+        return found
+
+    def jobs_on(self, node: Node) -> list[Job]:
+        return self._jobs_by_node.get(node.name, []) if node.busy else []
+
+    @cached_property
+    def launching(self) -> set[str]:
+        """Nodes that a launch in flight is for."""
+        launches = self.memory.launches.values()
+        return {name for launch in launches if not launch.abandoned_at for name in launch.nodes}
+
+    @property
+    def blind(self) -> bool:
+        return self.now < self.memory.blind_until

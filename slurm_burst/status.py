@@ -1,0 +1,59 @@
+"""Reads what the daemon has published. Needs no cloud credentials, no Slurm and no valid config."""
+
+import json
+import os
+import time
+from pathlib import Path
+from typing import Any
+
+from slurm_burst.errors import BurstError
+
+STATUS_NAME = "status.json"
+NODES_NAME = "nodes.json"
+STATES = ("busy", "idle", "booting", "stopping", "failed", "held", "set aside", "off")
+
+HEALTHY, DEGRADED, DOWN = "healthy", "degraded", "down"
+# The daemon touches the file every 10 s, and one call to a dead slurmctld can hold it up for 45.
+_SILENCE = 120
+
+
+def read_status(state_dir: Path) -> dict[str, Any]:
+    """The published status, with its `health` and what only an outsider can tell."""
+    try:
+        status: dict[str, Any] = json.loads((state_dir / STATUS_NAME).read_bytes())
+        silence = time.time() - (state_dir / STATUS_NAME).stat().st_mtime
+    except (FileNotFoundError, ValueError):
+        status, silence = {"daemon": {"running": False}, "problems": {}}, 0
+    except OSError as error:
+        raise BurstError(f"cannot read the daemon's status: {error}") from error
+    daemon, problems = status["daemon"], status["problems"]
+    daemon["running"] = daemon["running"] and _exists(daemon["pid"])
+    if not daemon["running"]:
+        problems["daemon"] = "it is not running; start it with `systemctl start slurm-burst-sync`"
+    elif silence > _SILENCE:
+        problems["daemon"] = f"pid {daemon['pid']} has been silent for {silence:.0f} s"
+    if state_dir.exists() and not os.statvfs(state_dir).f_bavail:
+        problems["disk"] = f"the disk of {state_dir} is full, so this status may be old"
+    if not daemon["running"] or silence > _SILENCE or daemon["role"] == "no controller":
+        status["health"] = DOWN
+    elif problems or status["backoffs"] or any(r["set_aside"] for r in status["resources"].values()):
+        status["health"] = DEGRADED
+    else:
+        status["health"] = HEALTHY
+    return status
+
+
+def read_nodes(state_dir: Path) -> list[dict[str, Any]]:
+    """Every node that is not simply off."""
+    path = state_dir / NODES_NAME
+    return list(json.loads(path.read_bytes())) if path.exists() else []
+
+
+def _exists(pid: int) -> bool:
+    try:
+        os.kill(pid, 0)
+    except ProcessLookupError:
+        return False
+    except PermissionError:
+        pass
+    return True
