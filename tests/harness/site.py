@@ -151,12 +151,12 @@ class Site:
             machines.setup = resource.node
 
     def reconfigure(self, config):
-        """What an admin does to change nodes: a new config and include, a restart and a reload."""
+        """What an admin does to change nodes: a new config and include, a reload and a restart."""
         self.write_config(config)
         self.write_include()
-        self.restart_slurmctld()
         for index in self.daemons:
             self.reload_daemon(index)
+        self.restart_slurmctld()
 
     def give_too_little_memory(self, too_little=True):
         """Have Slurm refuse every registration for low RealMemory, or stop that. Restarts slurmctld.

@@ -55,7 +55,7 @@ class LocalStandIn:
             self._region.end(self._region.records()[id], f"Ended: by {by}", Status(state), by == "reclaim")
 
     def close(self):
-        for home in self.directory.glob("*/instances/*"):
+        for home in self.directory.glob("*/instances/[!.]*"):
             Region(home.parents[1]).machine(home.name).halt()
         self._directory.cleanup()
 

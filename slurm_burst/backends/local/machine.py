@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from slurm_burst.backends.local.tree import KEEPER
+from slurm_burst.backends.local.tree import standalone
 
 # What a boot script may run that would change this host. Each is only noted in the file `calls`.
 SHIMMED = (
@@ -20,6 +20,17 @@ _SHIM = """#!/bin/sh
 home={home}
 echo "${{0##*/}} $*" >>"$home/calls"
 case ${{0##*/}} in poweroff | shutdown | halt) echo 1<>"$home/power" ;; esac
+"""
+_SLURMD = """#!/bin/sh
+home={home}
+PATH=${{PATH#*:}}
+for word; do [ "$flag" = -N ] && node=$word; flag=$word; done
+last=$home/../.last-$node
+if [ "$node" ] && [ -e "$last" ] && [ "$(cat "$last")" != "$home" ]; then
+    {dead_port} "$(scontrol -a show node "$node" | sed -n 's/^ *NodeAddr=.* Port=\\([0-9]*\\).*/\\1/p')"
+fi
+printf %s "$home" >"$last"
+exec slurmd "$@"
 """
 # Like a real machine, it stays on when its boot script has ended.
 _INIT = 'exec 3<>power; { sleep "$0"; sh boot; } 3>&- & while [ -p power ]; do sleep 5 3>&-; done; echo >&3'
@@ -42,7 +53,7 @@ class Machine:
             (self.home / "dev/console").open("ab") as console,
         ):
             subprocess.run(
-                ["setsid", "--fork", *KEEPER, "sh", "-c", _INIT, str(delay)],
+                ["setsid", "--fork", *standalone("keeper.py"), "sh", "-c", _INIT, str(delay)],
                 stdin=power,
                 stdout=subprocess.DEVNULL,
                 stderr=console,
@@ -84,11 +95,12 @@ class Machine:
             return
         for name in ("bin", "dev", "etc"):
             (self.home / name).mkdir(parents=True, exist_ok=True)
-        shim = self.home / "bin/shim"
-        shim.write_text(_SHIM.format(home=shlex.quote(str(self.home))))
-        shim.chmod(0o755)
+        words = {"home": shlex.quote(str(self.home)), "dead_port": shlex.join(standalone("dead_port.py"))}
+        for name, text in {"shim": _SHIM, "slurmd": _SLURMD}.items():
+            (self.home / "bin" / name).write_text(text.format(**words))
+            (self.home / "bin" / name).chmod(0o755)
         for name in SHIMMED:
-            shim.with_name(name).symlink_to(shim.name)
+            (self.home / "bin" / name).symlink_to("shim")
         os.mkfifo(self.home / "power", 0o600)
 
     def _switch(self) -> int | None:

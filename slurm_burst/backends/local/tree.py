@@ -10,7 +10,10 @@ from pathlib import Path
 
 from slurm_burst.errors import BurstError
 
-KEEPER = (sys.executable, "-I", "-S", str(Path(__file__).with_name("keeper.py")))
+
+def standalone(name: str) -> list[str]:
+    """The command for a program in this directory, which needs only the standard library."""
+    return [sys.executable, "-I", "-S", str(Path(__file__).with_name(name))]
 
 
 class ProcessTree:
@@ -19,7 +22,7 @@ class ProcessTree:
     def __init__(self, command: Sequence[str], environment: Mapping[str, str], log: Path) -> None:
         with log.open("ab") as output:
             self._keeper = subprocess.Popen(
-                [*KEEPER, *command],
+                [*standalone("keeper.py"), *command],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=output,
