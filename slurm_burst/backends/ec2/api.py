@@ -5,7 +5,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import boto3
+import botocore.session
 from botocore.config import Config
+from botocore.loaders import create_loader
+from botocore.model import ServiceModel
+from botocore.validate import ParamValidator
 from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_random_exponential
 
 from slurm_burst.backends.ec2 import errors, pacing
@@ -18,6 +22,8 @@ Json = dict[str, Any]
 _CONFIG = Config(
     connect_timeout=3, read_timeout=20, max_pool_connections=100, retries={"total_max_attempts": 1}
 )
+# EC2's API model takes tens of megabytes, so all sessions share one loader.
+_LOADER = create_loader()
 _LONGEST_PACING = 15
 _NOT_WORTH_REPEATING = {"ConnectTimeoutError", "EndpointConnectionError", "ReadTimeoutError", "Paced"}
 CREDENTIAL_ERRORS = {"ProfileNotFound", "NoCredentialsError", "AuthFailure", "RequestExpired", "ExpiredToken"}
@@ -30,6 +36,19 @@ def filters(values: Mapping[str, Sequence[str]]) -> list[Json]:
 def tag_specifications(tags: Mapping[str, str], *resource_types: str) -> list[Json]:
     pairs = [{"Key": key, "Value": value} for key, value in sorted(tags.items())]
     return [{"ResourceType": resource_type, "Tags": pairs} for resource_type in resource_types]
+
+
+def without_nulls(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: without_nulls(item) for key, item in value.items() if item is not None}
+    return [without_nulls(item) for item in value] if isinstance(value, list) else value
+
+
+def misfits(value: Json, shape: str) -> list[str]:
+    """How a value departs from that structure of the EC2 API."""
+    model = ServiceModel(_LOADER.load_service_model("ec2", "service-2"))
+    report = ParamValidator().validate(value, model.shape_for(shape)).generate_report()
+    return [line.partition(", must be one of")[0] for line in report.splitlines()]
 
 
 def _keep_xml(response_dict: Json, customized_response_dict: Json, **_: Any) -> None:
@@ -94,10 +113,12 @@ class Api:
         return reply
 
     def _connected(self) -> Any:
-        with self._lock:
+        with self._lock:  # A session is not thread-safe; its clients are.
             client = self._client
             if client is None:
-                session: Any = boto3.Session(profile_name=self._profile, region_name=self.region)
+                core = botocore.session.Session(profile=self._profile)
+                core.register_component("data_loader", _LOADER)
+                session: Any = boto3.Session(botocore_session=core, region_name=self.region)
                 client = session.client(self._service, endpoint_url=self._endpoint_url, config=_CONFIG)
                 client.meta.events.register("before-parse.ec2.DescribeInstances", _keep_xml)
                 self._client = client

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from functools import cached_property
 
-from slurm_burst.backends.ec2.api import Api, Json, filters
+from slurm_burst.backends.ec2.api import Api, Json, filters, misfits, without_nulls
 from slurm_burst.backends.ec2.settings import Ec2Source
 from slurm_burst.backends.types import Cause, CloudError, Offering, Shape
 
@@ -17,7 +17,7 @@ class Unusable(CloudError):
 
     def __init__(self, key: str, problem: str, fix: str) -> None:
         super().__init__(Cause.MISCONFIGURED, f"{problem}; {fix}")
-        self.key, self.problem, self.fix = key, problem, fix
+        self.key, self.problem, self.fix = tuple(key.split(".")), problem, fix
 
 
 def architecture(info: Json) -> str:
@@ -36,7 +36,11 @@ class Catalog:
     def own_template(self) -> Json:
         """The data of the admin's template; for a managed one, the raw overrides."""
         if self.source.template:
-            return self.source.template.overrides
+            overrides: Json = without_nulls(self.source.template.overrides)
+            if overrides and (problems := misfits(overrides, "RequestLaunchTemplateData")):
+                fix = "write it as the EC2 API's RequestLaunchTemplateData has it"
+                raise Unusable("template.overrides", "; ".join(problems), fix)
+            return overrides
         template, version = self.source.template_reference(self.cluster)
         reply = self.api.call("describe_launch_template_versions", **template, Versions=[version])
         if not reply.get("LaunchTemplateVersions"):
@@ -56,7 +60,9 @@ class Catalog:
         if not image_id.startswith("ami-"):
             return None
         query = filters({"image-id": [image_id]})
-        found: list[Json] = self.api.call("describe_images", Filters=query, IncludeDeprecated=True)["Images"]
+        found: list[Json] = list(
+            self.api.items("describe_images", "Images", Filters=query, IncludeDeprecated=True)
+        )
         if not found:
             problem = f"image {image_id} does not exist in {self.api.region}"
             raise Unusable(key, problem, "copy it to this region, or share it with this account")
@@ -75,12 +81,13 @@ class Catalog:
     @cached_property
     def cpu_options(self) -> Json:
         smt_off = self.source.template and not self.source.template.smt
-        return ({"ThreadsPerCore": 1} if smt_off else {}) | (self.own_template.get("CpuOptions") or {})
+        given: Json = self.own_template.get("CpuOptions", {})
+        return {"ThreadsPerCore": 1, **given} if smt_off else given
 
     @cached_property
     def subnets(self) -> list[Json]:
         """Best first."""
-        interfaces = self.own_template.get("NetworkInterfaces") or [] if not self.source.subnets else []
+        interfaces = [] if self.source.subnets else self.own_template.get("NetworkInterfaces", [])
         ids = list(self.source.subnets) or [i["SubnetId"] for i in interfaces if i.get("SubnetId")][:1]
         query = filters({"subnet-id": ids} if ids else {"default-for-az": ["true"]})
         found = {s["SubnetId"]: s for s in self.api.items("describe_subnets", "Subnets", Filters=query)}
@@ -89,7 +96,7 @@ class Catalog:
             raise Unusable("subnets", problem, "check the id, the region and the account")
         if ids:
             return [found[subnet] for subnet in ids]
-        zone = (self.own_template.get("Placement") or {}).get("AvailabilityZone")
+        zone = self.own_template.get("Placement", {}).get("AvailabilityZone")
         defaults = [subnet for subnet in found.values() if zone in (None, subnet["AvailabilityZone"])]
         if not defaults:
             raise Unusable(
@@ -152,7 +159,7 @@ class Catalog:
 
     @property
     def wants_efa(self) -> bool:
-        interfaces = self.own_template.get("NetworkInterfaces") or []
+        interfaces = self.own_template.get("NetworkInterfaces", [])
         asked = self.source.template is not None and self.source.template.efa
         return asked or any(i.get("InterfaceType", "").startswith("efa") for i in interfaces)
 

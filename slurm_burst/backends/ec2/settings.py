@@ -4,7 +4,7 @@ import hashlib
 import re
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from slurm_burst.backends.source import Source
 from slurm_burst.backends.types import Limits, Location
@@ -18,12 +18,37 @@ Strategy = Literal[
     "capacity-optimized-prioritized",
     "diversified",
 ]
-Url = Annotated[str, Field(pattern=r"^https?://\S+$")]
-TypeName = Annotated[str, Field(pattern=r"^[a-z][a-z0-9-]*(\.[a-z0-9-]+)?$")]
+
+
+def _like(pattern: str, what: str) -> AfterValidator:
+    def check(value: str) -> str:
+        if not re.fullmatch(pattern, value, re.ASCII):
+            raise ValueError(f"{value[:80]!r} is not {what}")
+        return value
+
+    return AfterValidator(check)
 
 
 def _version(value: Any) -> Any:
     return str(value).lower().removeprefix("$")
+
+
+Arn = Annotated[str, _like(r"arn:\S+", "an ARN")]
+GroupId = Annotated[str, _like(r"sg-[0-9a-f]+", "a security group's id, such as sg-0123456789abcdef0")]
+IamName = Annotated[str, _like(r"[\w+=,.@:/-]+", "a name or ARN in IAM")]
+ImageId = Annotated[str, _like(r"ami-[0-9a-f]+", "an image's id, such as ami-0123456789abcdef0")]
+Region = Annotated[str, _like(r"[a-z]+(-[a-z]+)+-[0-9]+", "a region, such as us-east-1")]
+Reservation = Annotated[
+    str, _like(r"cr-[0-9a-f]+|arn:.+:group/.+", "an id such as cr-0123, or a group's ARN")
+]
+SubnetId = Annotated[str, _like(r"subnet-\w+", "a subnet's id, such as subnet-0123456789abcdef0")]
+TypeName = Annotated[
+    str, _like(r"[a-z][a-z0-9-]*(\.[a-z0-9-]+)?", "a type or family, such as c6i.large or c6i")
+]
+Url = Annotated[str, _like(r"https?://\S+", "a URL, such as https://host")]
+Version = Annotated[
+    str, _like(r"default|latest|[1-9][0-9]*", "default, latest or a number"), BeforeValidator(_version)
+]
 
 
 class RootVolume(Section):
@@ -39,20 +64,20 @@ class RootVolume(Section):
     """In MiB/s, for gp3."""
     encrypted: bool = True
     """Encrypt it at rest."""
-    kms_key: str | None = Field(default=None, pattern=r"^arn:")
+    kms_key: Arn | None = None
     """The ARN of the key to encrypt it with. Default: the account's key for EBS."""
 
 
 class Ec2Template(Section):
     """What `slurm-burst templates apply` makes a launch template from. It always terminates on shutdown."""
 
-    image: str = Field(pattern=r"^ami-[0-9a-f]+$")
+    image: ImageId
     """The id of an image that has Slurm and curl."""
     root_volume: RootVolume = RootVolume()
     """The boot disk."""
-    instance_profile: str | None = None
+    instance_profile: IamName | None = None
     """The name or ARN of the instance profile. Needed only to read secrets, or for EFS with IAM."""
-    security_groups: Many[Annotated[str, Field(pattern=r"^sg-[0-9a-f]+$")]] = ()
+    security_groups: Many[GroupId] = ()
     """Their ids. Default: the VPC's default group."""
     key_pair: str | None = None
     """The name of an SSH key pair."""
@@ -89,13 +114,11 @@ class Ec2Source(Source):
 
     cloud: Literal["aws"]
     """Amazon EC2."""
-    region: str = Field(pattern=r"^[a-z]+(-[a-z]+)+-[0-9]+$")
+    region: Region
     """Such as us-east-1."""
     launch_template: str | None = Field(default=None, min_length=1)
     """The name or id of your own launch template, which runs the node script. Or set `template`."""
-    launch_template_version: Annotated[
-        str, Field(pattern=r"^(default|latest|[1-9][0-9]*)$"), BeforeValidator(_version)
-    ] = "default"
+    launch_template_version: Version = "default"
     """The version of `launch_template`: `default`, `latest` or a number."""
     template: Ec2Template | None = None
     """Instead of `launch_template`: the node, for `slurm-burst templates apply` to make a template of."""
@@ -103,7 +126,7 @@ class Ec2Source(Source):
     """Types, best first; or with `vcpus`, families such as `c6i`, or `optimal`. Default: the template's."""
     vcpus: int | None = Field(default=None, ge=1)
     """Picks the size from each family in `instance_types`. Counts cores when SMT is off."""
-    subnets: Many[str] = ()
+    subnets: Many[SubnetId] = ()
     """Subnet ids, best first, one per zone. Default: the template's, else the default VPC's."""
     capacity: Keyword[Literal["on-demand", "spot", "capacity-block"]] = "on-demand"
     """How instances are bought."""
@@ -112,10 +135,10 @@ class Ec2Source(Source):
     `prioritized` (the order given), or `lowest-price` with families."""
     max_price: float | None = Field(default=None, gt=0)
     """The most to pay per hour for a spot instance. Default: the on-demand price."""
-    capacity_reservation: str | None = Field(default=None, pattern=r"^(cr-[0-9a-f]+|arn:.+:group/.+)$")
+    capacity_reservation: Reservation | None = None
     """The id of a capacity reservation or capacity block, or the ARN of a group of reservations.
     Your own `launch_template` must target it too."""
-    instance_role: str | None = Field(default=None, pattern=r"^[\w+=,.@:/-]+$")
+    instance_role: IamName | None = None
     """The name or ARN of the role in the template's instance profile, which `slurm-burst iam` lets the
     controller pass. Default: the role named like `template.instance_profile`."""
     launch_burst: int = Field(default=1000, ge=1)

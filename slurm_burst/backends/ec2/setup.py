@@ -100,7 +100,7 @@ def _run(check: Callable[[Subject], Iterable[Finding]], subject: Subject) -> lis
     try:
         findings.extend(check(subject))
     except Unusable as error:
-        findings.append(Finding("error", (error.key,), error.problem, error.fix))
+        findings.append(Finding("error", error.key, error.problem, error.fix))
     except ApiError as error:
         if error.refusal.cause is not Cause.MISCONFIGURED or error.code in CREDENTIAL_ERRORS:
             raise  # Nothing else here can be checked either.

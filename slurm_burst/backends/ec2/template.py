@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from slurm_burst.backends.ec2.api import Json, tag_specifications
+from slurm_burst.backends.ec2.api import Json, tag_specifications, without_nulls
 from slurm_burst.backends.ec2.catalog import Catalog
 from slurm_burst.backends.ec2.settings import Ec2Source, Ec2Template
 
@@ -30,7 +30,7 @@ def wanted(catalog: Catalog, settings: Ec2Template, node_script: str) -> Json:
         "TagSpecifications": tag_specifications(source.tags, "instance", "volume") if source.tags else None,
         "UserData": node_script,
     }
-    merged: Json = _without_nulls(_merge(data, settings.overrides))
+    merged: Json = without_nulls(_merge(data, settings.overrides))
     return merged
 
 
@@ -70,7 +70,7 @@ def _root_volume(catalog: Catalog, settings: Ec2Template) -> Json:
 
 
 def _interfaces(catalog: Catalog, settings: Ec2Template) -> list[Json]:
-    """Only the first carries an address, so an instance needs no routing rules and takes one of the subnet."""
+    """Only the first carries an address, so the instance needs no routing rules."""
     cards: set[int] = set()
     if settings.efa:
         cards = set.intersection(*(set(efa_cards(info)) for info in catalog.types.values()))
@@ -99,9 +99,3 @@ def _merge(base: Any, change: Any) -> Any:
     if not (isinstance(base, dict) and isinstance(change, dict)):
         return change
     return base | {key: _merge(base.get(key), value) for key, value in change.items()}
-
-
-def _without_nulls(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _without_nulls(item) for key, item in value.items() if item is not None}
-    return [_without_nulls(item) for item in value] if isinstance(value, list) else value

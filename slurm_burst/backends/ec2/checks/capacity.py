@@ -76,7 +76,7 @@ def _quotas(subject: Subject) -> Iterator[Finding]:
             by_resource[resource] = max(by_resource.get(resource, 0), _vcpus_by_quota(mate).get(code, 0))
         if quota < (needed := sum(by_resource.values())):
             holds_none = quota < own / subject.use.max_nodes
-            problem = f"the {source.capacity} quota {code} is {quota:.0f} vCPUs, and all nodes under it need {needed}"
+            problem = f"quota {code} is {quota:.0f} {source.capacity} vCPUs, and its nodes need {needed}"
             fix = "ask for more in Service Quotas, or lower the number of nodes"
             yield Finding("error" if holds_none else "warning", ("instance_types",), problem, fix)
 

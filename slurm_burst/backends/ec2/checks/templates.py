@@ -2,9 +2,6 @@
 
 from collections.abc import Iterator
 
-from botocore.session import Session
-from botocore.validate import ParamValidator
-
 from slurm_burst.backends.ec2 import template, user_data
 from slurm_burst.backends.ec2.api import filters
 from slurm_burst.backends.ec2.checks.subject import Subject
@@ -74,13 +71,4 @@ def _key_pair(subject: Subject) -> Iterator[Finding]:
         yield Finding("error", subject.template_key("key_pair"), problem, "import it there, or leave it out")
 
 
-def _overrides(subject: Subject) -> Iterator[Finding]:
-    if not (subject.source.template and subject.source.template.overrides):
-        return
-    shape = Session().get_service_model("ec2").shape_for("RequestLaunchTemplateData")
-    for line in ParamValidator().validate(subject.data, shape).generate_report().splitlines():
-        fix = "write it as the EC2 API's RequestLaunchTemplateData has it"
-        yield Finding("error", ("template", "overrides"), line.partition(", must be one of")[0], fix)
-
-
-CHECKS = (_overrides, _lifecycle, _node_script, _market, _root_volume, _key_pair)
+CHECKS = (_lifecycle, _node_script, _market, _root_volume, _key_pair)
