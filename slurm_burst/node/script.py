@@ -21,7 +21,7 @@ _FILE_SYSTEMS = {
     "fsx-lustre": _LUSTRE,
 }
 # Restarting the unit to restart slurmd is not a shutdown.
-_UNLESS_RESTARTING = "has_systemd && systemctl is-system-running | grep -qE 'running|degraded' ||"
+_UNLESS_RESTARTING = "{ has_systemd && systemctl is-system-running; } | grep -qE 'running|degraded' ||"
 
 
 def render(setup: NodeSetup) -> str:

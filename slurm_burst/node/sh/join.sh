@@ -3,7 +3,11 @@ telling='munge|credential|authenticat|version|clock|fatal'
 
 # report_late SINCE STEP LOG: once, and the caller keeps trying.
 report_late() {
-    [ "$reported" ] || [ $(($(now) - $1)) -lt "$patience" ] || failed "$2" "$3" "$telling" || reported=1
+    [ "$reported" ] || [ $(($(now) - $1)) -lt "$patience" ] && return
+    reported=1
+    # All that slurmctld tells a client that it refuses.
+    sed 's/Zero Bytes.*/& (check the munge key, the clock and the Slurm version)/' "$3" >"$run/words"
+    failed "$2" "$run/words" "$telling"
 }
 
 # Sets `found` to the node that has this instance, and `count` to how many nodes were read.

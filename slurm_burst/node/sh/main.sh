@@ -5,8 +5,12 @@ overdue() {
 }
 
 # Each job step has a socket in the spool directory, which tells without a controller or a slurmd.
+# Until the controller has said where that is, any step on the host counts.
 busy() {
-    [ -f "$run/spool" ] || { [ -e "$run/slurmd.pid" ]; return; }
+    if [ ! -f "$run/spool" ]; then
+        [ -e "$run/slurmd.pid" ] && grep -qs '^slurmstepd: \[' /proc/[0-9]*/cmdline
+        return
+    fi
     for socket in "$(cat "$run/spool")"/*_*.*; do
         [ -S "$socket" ] && return
     done

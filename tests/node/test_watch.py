@@ -1,0 +1,116 @@
+"""Spot notices and abandoned instances, on real Slurm."""
+
+import os
+
+import pytest
+
+from tests.node.cluster import Cluster
+
+NOTICE = "slurm-burst: spot notice"
+
+
+def submit(cluster, tmp_path, *options):
+    """On its first run it waits, and exits 0 on SIGTERM as a job that saves a checkpoint would."""
+    script = f"""
+        trap 'touch {tmp_path}/signalled; exit 0' TERM
+        echo $SLURMD_NODENAME >>{tmp_path}/ran
+        [ "$SLURM_RESTART_COUNT" ] || {{ sleep 600 & wait; }}
+    """
+    return cluster.submit(script, *options)
+
+
+def runs(tmp_path):
+    return (tmp_path / "ran").read_text().split() if (tmp_path / "ran").exists() else []
+
+
+def partition_of(cluster, *guests):
+    cluster.run("scontrol", "create", f"PartitionName={guests[0].id}", f"Nodes={guests[0].name}")
+    names = ",".join(guest.name for guest in guests)
+    return guests[0].id, lambda: cluster.run(
+        "scontrol", "update", f"PartitionName={guests[0].id}", f"Nodes={names}"
+    )
+
+
+@pytest.mark.parametrize("cloud", ["aws", "gcp"])
+def test_a_spot_notice_requeues_an_exclusive_job_before_the_sites_hook(cluster, new_node, tmp_path, cloud):
+    hook = f"squeue -h -w $SLURM_BURST_NODE >{tmp_path}/left; touch {tmp_path}/hooked"
+    guest, spare = new_node(cloud, spot_script=hook), new_node("local")
+    partition, add_spare = partition_of(cluster, guest, spare)
+    job = submit(cluster, tmp_path, "--exclusive", "-p", partition)
+    after = cluster.submit(f"echo after >>{tmp_path}/ran", f"--dependency=afterok:{job}", "-w", spare.name)
+    guest.until(lambda: runs(tmp_path))
+    add_spare()
+    guest.spot_notice = True
+    guest.until(lambda: cluster.job(after) == "COMPLETED" and (tmp_path / "hooked").exists())
+    assert runs(tmp_path) == [guest.name, spare.name, "after"]
+    assert (tmp_path / "signalled").exists()
+    assert (tmp_path / "left").read_text() == ""
+    assert cluster.node(guest.name, "Reason") == NOTICE
+
+
+def test_an_admins_reason_other_tasks_and_no_requeue_jobs_are_kept(cluster, new_node, tmp_path):
+    other, guest = new_node("local"), new_node("gcp", spot_script=f"touch {tmp_path}/hooked")
+    partition, add_guest = partition_of(cluster, other, guest)
+    kept = submit(cluster, tmp_path, "--no-requeue", "-w", guest.name)
+    # The last task keeps the array's own id.
+    array = submit(cluster, tmp_path, "--array=1-3", "-p", partition)
+    guest.until(lambda: len(runs(tmp_path)) == 3)
+    add_guest()
+    guest.until(lambda: len(runs(tmp_path)) == 4)
+    cluster.update(guest.name, "State=DRAIN", "Reason=bad DIMM | ticket 7")
+    guest.spot_notice = True
+    guest.until((tmp_path / "hooked").exists)
+    states = [cluster.job(id) for id in (kept, f"{array}_1", f"{array}_2", f"{array}_3")]
+    assert states == ["RUNNING", "RUNNING", "RUNNING", "PENDING"]
+    assert cluster.node(guest.name, "Reason") == "bad DIMM | ticket 7"
+    cluster.run("scancel", kept, array)
+
+
+def test_a_shutdown_that_comes_with_the_notice_still_requeues(cluster, new_node, tmp_path):
+    guest = new_node("gcp", shutdown_script=f"touch {tmp_path}/shut")
+    job = submit(cluster, tmp_path, "-w", guest.name)
+    guest.until(lambda: runs(tmp_path))
+    guest.spot_notice = True
+    guest.stop()
+    assert cluster.job(job) == "PENDING"
+    assert (tmp_path / "shut").exists()
+
+
+def test_an_instance_that_never_gets_a_name_ends_itself(cluster, new_guest):
+    guest = new_guest("aws", cluster).boot(abandoned_after=1)
+    guest.until(lambda: guest.calls("poweroff"))
+    assert not guest.calls("slurmd")
+
+
+def test_an_idle_instance_stays_while_named_and_ends_once_replaced(cluster, new_node):
+    guest = new_node(abandoned_after=1)
+    guest.until(lambda: len(guest.calls("sinfo")) >= 5)
+    assert not guest.calls("poweroff")
+    assert len(guest.calls("scontrol -a show nodes")) == 1
+    cluster.bind(guest.name, "i-another")
+    guest.until(lambda: guest.calls("poweroff"))
+
+
+def test_a_local_instance_ends_without_powering_off(cluster, new_node):
+    guest = new_node("local", abandoned_after=1)
+    cluster.update(guest.name, "State=POWER_DOWN_FORCE", "Reason=over")
+    guest.until(lambda: not guest.pid("agent"))
+    assert not guest.calls("poweroff")
+    with pytest.raises(ProcessLookupError):
+        os.kill(guest.pid("slurmd"), 0)
+
+
+def test_without_a_controller_an_idle_instance_ends_and_a_busy_one_does_not(new_node, tmp_path):
+    with Cluster(MessageTimeout=2) as slurm:
+        slurm.start()
+        slurm.update("c[1-2]", "State=POWER_UP")
+        busy, idle = new_node(slurm=slurm, abandoned_after=1), new_node(slurm=slurm, abandoned_after=3)
+        submit(slurm, tmp_path, "-w", busy.name)
+        busy.until(lambda: runs(tmp_path) and busy.read("run/slurm-burst-node/spool"))
+        idle.until(lambda: idle.read("run/slurm-burst-node/spool"))
+        slurm.stop_controller()
+        asked = busy.calls("s")
+        idle.until(lambda: idle.calls("poweroff"))
+        assert not busy.calls("poweroff")
+        assert busy.calls("s") == asked
+        assert not (tmp_path / "signalled").exists()
