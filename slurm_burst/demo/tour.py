@@ -55,6 +55,7 @@ class Tour:
 
         _heading("3. A bigger job finds spot dry, and falls back to on-demand.")
         self._run_job(nodes=4)
+        click.echo("\n   The shortage is remembered for a while, and whoever is on call can see it.\n")
         self._show("slurm-burst", "status")
 
         _heading("4. The nodes fall idle, and the fleet returns to zero.")

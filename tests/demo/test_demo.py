@@ -23,6 +23,8 @@ STORY = (
     "on-demand instances launched",
     "job 2 completed",
     "hello from node4",
+    "$ slurm-burst status",
+    "OutOfStock",
     "terminated",
     "The cluster is gone",
 )

@@ -351,9 +351,10 @@ class Site:
         return f"{match[1]}={wrapper}"
 
     def _write_gres(self):
-        """slurmd wants a file for each GPU."""
+        """slurmd wants a device file for each GPU."""
         devices = self.slurm.make_directory("dev")
         for number in range(16):
-            (devices / f"nvidia{number}").touch()
+            with suppress(FileExistsError):
+                (devices / f"nvidia{number}").symlink_to("/dev/null")
         text = self.burst("conf", "--gres").stdout
         (self.directory / "gres.conf").write_text(text.replace("File=/dev/", f"File={devices}/"))
