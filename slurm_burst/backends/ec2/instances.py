@@ -6,7 +6,8 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from datetime import datetime
-from xml.etree.ElementTree import Element, ParseError, fromstring
+from io import BytesIO
+from xml.etree.ElementTree import Element, ParseError, iterparse
 
 from slurm_burst.backends.ec2.api import Api, Json, filters
 from slurm_burst.backends.interface import CLUSTER_TAG, GROUP_TAG, LAUNCH_TAG, OWNER_TAG, SOURCE_TAG
@@ -79,11 +80,15 @@ def _describe(api: Api, query: list[Json]) -> Iterator[Instance]:
 
 
 def _read_page(xml: bytes) -> tuple[list[Instance], str | None]:
-    root = fromstring(_pruned(_NAMESPACE.sub(b"", xml, count=1)))
-    if root.tag != "DescribeInstancesResponse":
-        raise ValueError(f"it is a <{root.tag}>")
-    items = root.iterfind("reservationSet/item/instancesSet/item")
-    return [_instance(item) for item in items], root.findtext("nextToken")
+    instances = []
+    for _, element in iterparse(BytesIO(_pruned(_NAMESPACE.sub(b"", xml, count=1)))):
+        if element.tag == "item" and element.find("instanceId") is not None:
+            instances.append(_instance(element))
+            # A whole page of elements would set off a full garbage collection, which costs far more.
+            element.clear()
+    if element.tag != "DescribeInstancesResponse":  # The root ends last.
+        raise ValueError(f"it is a <{element.tag}>")
+    return instances, element.findtext("nextToken")
 
 
 def _pruned(xml: bytes) -> bytes:
