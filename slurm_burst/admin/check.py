@@ -37,11 +37,16 @@ def check(config_path: str, offline: bool) -> list[Remark]:
         for key, use in here.items()
         for finding in check_offline(use)
     ]
-    cloud_remarks, reachable = _ask_clouds(file, {} if offline else uses)
+    cloud_remarks, reachable, faulty = _ask_clouds(file, {} if offline else uses)
     remarks += cloud_remarks
-    remarks += list(_price_table(file)) or _unpriced(file, reachable)
     remarks += _stale_templates(file) if reachable else ()
     shapes = read_shapes(config.cluster, (use.source for use in reachable.values()))
+    # A source that the cloud has found fault with would only show the same fault again.
+    shapes = {
+        key: found for key, found in shapes.items() if key not in faulty or not isinstance(found, CloudError)
+    }
+    readable = {key: use for key, use in reachable.items() if use.source.key in shapes}
+    remarks += list(_price_table(file)) or _unpriced(file, readable)
     for resource in config.resources.values():
         if known := shapes_of(resource, shapes):
             remarks += (file.remark(finding, key_of(resource)) for finding in shape_findings(resource, known))
@@ -51,8 +56,8 @@ def check(config_path: str, offline: bool) -> list[Remark]:
 
 def _ask_clouds(
     file: ConfigFile, uses: Mapping[Location, Mapping[Key, Use]]
-) -> tuple[list[Remark], dict[Key, Use]]:
-    """Also returns the uses whose location answered: one that did not is one error, not one per check."""
+) -> tuple[list[Remark], dict[Key, Use], set[str]]:
+    """Also returns the uses whose location answered, and the keys of the sources that have an error."""
 
     def ask(location: Location) -> list[list[Finding]]:
         return open_setup(location, file.config.cluster).check(list(uses[location].values()))
@@ -61,17 +66,20 @@ def _ask_clouds(
         answers = {location: pool.submit(ask, location) for location in uses}
     remarks: list[Remark] = []
     reachable: dict[Key, Use] = {}
+    faulty = set()
     for location, here in uses.items():
         try:
             for key, findings in zip(here, answers[location].result(), strict=True):
                 remarks += (file.remark(finding, key) for finding in findings)
+                if any(finding.level == "error" for finding in findings):
+                    faulty.add(here[key].source.key)
             reachable |= here
         except CloudError as error:
             fix = "check the region, credentials and network; `slurm-burst iam` prints the permissions"
             remarks.append(
                 Remark("error", file.place(*next(iter(here))), f"cannot check {location}: {error}", fix)
             )
-    return remarks, reachable
+    return remarks, reachable, faulty
 
 
 def _stale_templates(file: ConfigFile) -> Iterator[Remark]:

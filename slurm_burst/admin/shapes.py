@@ -1,13 +1,15 @@
 """The hardware to declare for a resource: what every one of its instance types can deliver."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import cache
 
 from slurm_burst.backends.interface import Finding
 from slurm_burst.backends.registry import open_backend
 from slurm_burst.backends.source import Source
-from slurm_burst.backends.types import CloudError, Mark, Shape
+from slurm_burst.backends.types import CloudError, Location, Mark, Shape
 from slurm_burst.config.model import Resource
 
 # Reading shapes and prices touches no instance, so it needs no real owner and no running Slurm.
@@ -31,7 +33,7 @@ class Declared:
 def usable_memory(nominal_mib: int) -> int:
     """What slurmd is sure to find of a type's advertised memory.
 
-    The hypervisor and the kernel's page tables take a share, of up to about 6%. The crash kernel, bounce
+    The hypervisor and the kernel's page tables take a share, of up to about 7%. The crash kernel, bounce
     buffers and the kernel's own image take a few hundred MiB at any size, which counts most on small types.
     """
     return int(nominal_mib * 0.925) - min(384, nominal_mib // 4)
@@ -42,16 +44,20 @@ def needs_shapes(resource: Resource) -> bool:
 
 
 def read_shapes(cluster: str, sources: Iterable[Source]) -> Shapes:
-    wanted = list(sources)
+    by_location: dict[Location, list[Source]] = defaultdict(list)
+    for source in sources:
+        by_location[source.location].append(source)
+    backend_in = cache(lambda location: open_backend(location, Mark(cluster, NO_OWNER)))
 
     def read(source: Source) -> Sequence[Shape] | CloudError:
         try:
-            return open_backend(source.location, Mark(cluster, NO_OWNER)).shapes(source)
+            return backend_in(source.location).shapes(source)
         except CloudError as error:
             return error
 
     with ThreadPoolExecutor(8) as pool:
-        return dict(zip((source.key for source in wanted), pool.map(read, wanted), strict=True))
+        answers = pool.map(lambda here: {source.key: read(source) for source in here}, by_location.values())
+        return {key: found for answer in answers for key, found in answer.items()}
 
 
 def unknown_shapes(resource: Resource, shapes: Shapes) -> list[Finding]:
