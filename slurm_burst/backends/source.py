@@ -48,6 +48,8 @@ class Source(Section):
     def key(self) -> str:
         """Tagged on each instance. An instance whose key has left the config is replaced once idle."""
         settings = self.model_dump(mode="json", exclude_defaults=True, exclude=set(self.SPARES_INSTANCES))
+        if "template" in self.model_fields_set:
+            settings["template"] = self.ordinal  # its name, whatever its version
         text = json.dumps([self.queue, self.resource, settings], sort_keys=True)
         return hashlib.sha256(text.encode()).hexdigest()[:12]
 

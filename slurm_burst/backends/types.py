@@ -110,6 +110,7 @@ class LaunchResult:
 class Health:
     impaired: str = ""  # the failing check
     maintenance_at: float | None = None  # when the cloud will next stop, reboot or end the instance
+    timed: bool = False  # that is the end of a fixed run time, which a replacement would have too
 
 
 @dataclass(frozen=True, slots=True)

@@ -49,9 +49,10 @@ def execute(context: Context, actions: Iterable[act.Action], save: Callable[[], 
         _delete_group(context, delete)
 
     writer = SlurmWriter(context)
-    writer.allow_requeue(of(act.AllowRequeue))
+    writer.allow_requeue(of(act.AllowRequeue), True)
     writer.unbind(of(act.Unbind))
     writer.change_nodes(of(act.ChangeNode))
+    writer.allow_requeue(of(act.AllowRequeue), False)
     writer.bind(of(act.Bind))
     writer.start_jobs(of(act.StartJobAfter))
     writer.reserve(of(act.Reserve))
@@ -183,8 +184,9 @@ def _terminated(
         memory.terminations[instance.id] = replace(
             last, asked_at=context.now, refused=bool(refusal), answered=True
         )
-        stuck = last.tries >= _REFUSALS_TO_BE_STUCK
-        if stuck and not tracked.stuck:
+        # A large scale-down outruns the cloud's rate limit, which is no fault.
+        paced = refusal and refusal.cause is Cause.THROTTLED
+        if last.tries >= _REFUSALS_TO_BE_STUCK and not paced and not tracked.stuck:
             words = printable(refusal.words) if refusal else "the cloud accepts the request, yet it stays"
             memory.instances[instance.id] = replace(tracked, stuck=words)
             told[words].append(tracked.node)

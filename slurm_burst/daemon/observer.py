@@ -161,6 +161,9 @@ class Observer:
         context.problem(str(location), zones and f"cannot list instances in {zones}")
         if not zones:
             memory.listed.add(location)
+            if context.now >= memory.blind_until and location in memory.uncounted:
+                memory.uncounted.discard(location)
+                context.changed = True
             context.changed |= not was_whole
         ours = [instance for instance in result.instances if instance.owner == context.mark.owner]
         track(context, location, ours)

@@ -1,5 +1,6 @@
 """One pass's changes to Slurm, in as few calls as possible. One that fails does not stop the others."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import replace
@@ -50,10 +51,14 @@ class SlurmWriter:
             self._context.problem(subject, "")
         return True
 
-    def allow_requeue(self, actions: Sequence[act.AllowRequeue]) -> None:
-        for allowed, group in _grouped(actions, lambda action: action.allowed).items():
-            jobs = list({action.job.id: action.job for action in group}.values())
+    def allow_requeue(self, actions: Sequence[act.AllowRequeue], allowed: bool) -> None:
+        if jobs := list(
+            {action.job.id: action.job for action in actions if action.allowed == allowed}.values()
+        ):
+            # Allowing, changing the nodes and forbidding again belong together, however long they take.
+            self._deadline = math.inf
             self._try(partial(self._slurm.allow_requeue, jobs, allowed))
+            self._deadline = self._context.now + _FRESH_FOR
 
     def unbind(self, actions: Sequence[act.Unbind]) -> None:
         if actions:

@@ -37,6 +37,7 @@ class Tenure:
         """Another daemon has acted since this journal was written. Slurm and the clouds know better."""
         context, memory = self._context, self._context.memory
         memory.blind_until = context.now + context.config.sync.orphan_grace
+        memory.uncounted = set(memory.locations)
         memory.requeues.clear()
         for token, launch in memory.launches.items():
             # Its instances may have been bound since, and one that is bound is never terminated for this.

@@ -103,6 +103,8 @@ class Follow:
 
 @dataclass(frozen=True, slots=True)
 class AllowRequeue:
+    """A pass allows before it changes any node, and forbids after."""
+
     job: Job
     allowed: bool
 

@@ -1,6 +1,6 @@
 """Taking a node from its jobs, by the one sequence that Slurm handles well: DOWN, then POWER_DOWN."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from slurm_burst.plan.actions import Action, AllowRequeue, ChangeNode, Follow
 from slurm_burst.plan.memory import Requeue
@@ -8,6 +8,9 @@ from slurm_burst.plan.pairs import set_by_admin
 from slurm_burst.plan.world import World
 from slurm_burst.slurm.types import OURS, Job, Node
 from slurm_burst.text import printable
+
+# squeue lists jobs by priority, and one scheduling run looks at 100 of them by default.
+_NEXT_UP = 200
 
 
 def our_reason(why: str) -> str:
@@ -38,15 +41,32 @@ def follow(
     retry_at: float = 0.0,
 ) -> Iterator[Action]:
     """Goes with failing one of the job's nodes."""
-    # A job that never started loses nothing by a requeue, whereas Slurm would end it as NODE_FAIL.
-    unlock = job.batch and not job.requeue and job.state == "CONFIGURING"
-    if unlock:
-        yield AllowRequeue(job, True)
     earlier = world.memory.requeues.get(str(job.id))
     if earlier and not earlier.settled:
         resources = tuple(sorted({*resources, *earlier.resources}))
-    forbid_again = unlock or bool(earlier and earlier.forbid_again)
     yield Follow(
         job.id,
-        Requeue(job.id, why, world.now, job.restarts, waits_for, forbid_again, resources, witness, retry_at),
+        Requeue(job.id, why, world.now, job.restarts, waits_for, resources, witness, retry_at),
     )
+
+
+def shield_unstarted_jobs(world: World, actions: Iterable[Action]) -> Iterator[Action]:
+    """Slurm ends a --no-requeue job whose node goes down, even if it never started and so can lose nothing.
+
+    Pending jobs are covered too: Slurm may give one the node between our read and our write.
+    """
+    downed = [world.nodes[a.node] for a in actions if isinstance(a, ChangeNode) and a.state == "DOWN"]
+    names = {node.name for node in downed if "DOWN" not in node.state}
+    if not names:
+        return
+    partitions = {name for node in downed if not node.out_of_service for name in node.partitions}
+    fragile = [job for job in world.jobs.values() if job.batch and not job.requeue]
+    placed = [job for job in fragile if job.state == "CONFIGURING" and not names.isdisjoint(job.nodes)]
+    next_up = [
+        job
+        for job in fragile
+        if job.state == "PENDING" and not partitions.isdisjoint(job.partitions)
+        if not job.reason.startswith(("Dependency", "JobHeld"))
+    ]
+    for job in placed + next_up[:_NEXT_UP]:
+        yield from (AllowRequeue(job, True), AllowRequeue(job, False))

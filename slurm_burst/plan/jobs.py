@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
-from slurm_burst.plan.actions import Action, AllowRequeue, Comment, Follow, StartJobAfter
+from slurm_burst.plan.actions import Action, Comment, Follow, StartJobAfter
 from slurm_burst.plan.failing import our_reason
 from slurm_burst.plan.memory import Requeue
 from slurm_burst.plan.supply import Obstacle
@@ -44,9 +44,7 @@ def follow_requeues(world: World, held: Mapping[str, Obstacle]) -> Iterator[Acti
             # A change of start time that is sent now would be lost.
             yield from comment(job, requeue.words)
         elif job.restarts > requeue.restarts or world.now - requeue.since > _TIME_TO_REQUEUE:
-            if requeue.forbid_again and job.requeue:
-                yield AllowRequeue(job, False)
-            elif job.state != "CONFIGURING" or world.now - requeue.since > _TIME_TO_REQUEUE:
+            if job.state != "CONFIGURING" or world.now - requeue.since > _TIME_TO_REQUEUE:
                 yield from comment(job, "")
                 yield Follow(job.id, None)
             elif requeue.moving_until:
@@ -54,9 +52,6 @@ def follow_requeues(world: World, held: Mapping[str, Obstacle]) -> Iterator[Acti
 
 
 def _restart(world: World, job: Job, requeue: Requeue, held: Mapping[str, Obstacle]) -> Iterator[Action]:
-    if requeue.forbid_again and job.requeue:
-        yield AllowRequeue(job, False)
-        return
     instances = world.memory.instances
     if any(id in instances and not instances[id].halted_at for id in requeue.waits_for):
         return

@@ -102,7 +102,6 @@ class Requeue:
     since: float
     restarts: int
     waits_for: tuple[str, ...] = ()  # instances that may still run its old copy
-    forbid_again: bool = False  # it was submitted with --no-requeue
     resources: tuple[str, ...] = ()  # those that refused it
     witness: str = ""  # a node that shows the reason until `retry_at`
     retry_at: float = 0.0
@@ -158,6 +157,7 @@ class Memory:
     # Learnt again after a restart.
     calling: set[str] = field(default_factory=set)  # tokens
     listed: set[Location] = field(default_factory=set)  # whose last listing was whole
+    uncounted: set[Location] = field(default_factory=set)  # may hold instances that no budget has counted
     buckets: dict[Location, Bucket] = field(default_factory=dict)
     terminations: dict[str, Termination] = field(default_factory=dict)
     buried: dict[str, float] = field(default_factory=dict)  # gone; a stale listing must not revive them

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 
-from slurm_burst.plan import binding, holds, jobs, sweep, upkeep
+from slurm_burst.plan import binding, failing, holds, jobs, sweep, upkeep
 from slurm_burst.plan.actions import Action
 from slurm_burst.plan.launches import Launcher
 from slurm_burst.plan.pairs import Pair, pair_up
@@ -26,6 +26,7 @@ def plan(world: World) -> Plan:
     supply = Supply(world)
     blocked = holds.obstacles(world, supply)
     set_aside = {id: obstacle for id, obstacle in blocked.items() if obstacle.delay is not Delay.BRIEF}
+    result = Plan(pairs, set_aside)
     steps: list[Callable[[], Iterable[Action]]] = [
         lambda: jobs.follow_requeues(world, set_aside),
         lambda: apply_rules(world, pairs.values()),
@@ -34,13 +35,13 @@ def plan(world: World) -> Plan:
         lambda: binding.bind(world, pairs),
         lambda: Launcher(world, pairs, supply).plan(),
         lambda: upkeep.drain_outdated(world, pairs, supply.purse),
+        lambda: failing.shield_unstarted_jobs(world, result.actions),
         lambda: holds.reserve_windows(world),
         lambda: jobs.review_comments(world, set_aside) if world.review_jobs else (),
         lambda: sweep.sweep_orphans(world, pairs),
         lambda: sweep.finish_retired(world, pairs),
         lambda: sweep.sweep_groups(world),
     ]
-    result = Plan(pairs, set_aside)
     for step in steps:
         try:
             result.actions.extend(list(step()))

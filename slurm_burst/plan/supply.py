@@ -45,7 +45,7 @@ class Offer:
         return {offering.zone for offering in self.offerings}
 
 
-LOADING = Obstacle(Delay.BRIEF, "asking the cloud for its offerings")
+LOADING = Obstacle(Delay.BRIEF, "waiting for the cloud to be read")
 
 
 def region_of(source: Source) -> tuple[str, str]:
@@ -103,6 +103,10 @@ class Supply:
         budgeted = self.purse.covers(source.queue)
         if not catalog or (budgeted and not catalog.priced):
             return LOADING
+        if budgeted and memory.uncounted:
+            if memory.uncounted <= memory.listed or self._world.blind:
+                return LOADING
+            return Obstacle(Delay.POLICY, f"the budget cannot count the instances in {min(memory.uncounted)}")
         usable, obstacles = {}, []
         for offering, price in zip(catalog.offerings, catalog.prices, strict=True):
             if backoff := self._backoff(source, offering, size):

@@ -44,8 +44,7 @@ def _outdated(world: World, pair: Pair, homes: Mapping[str, Region], spent: set[
     if maintenance_at is not None and not source.windowed:
         if maintenance_at - world.now < resource.maintenance_lead:
             # With a run time shorter than the lead, each instance would drain as soon as it had booted.
-            timed = tracked.instance.capacity not in ("on-demand", "spot")
-            if not timed or world.now - tracked.since > maintenance_at - world.now:
+            if not tracked.health.timed or world.now - tracked.since > maintenance_at - world.now:
                 return f"the cloud will interrupt its instance at {clock_time(maintenance_at)}"
     if resource.queue in spent:
         return "the month's budget is spent"

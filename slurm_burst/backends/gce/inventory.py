@@ -89,6 +89,7 @@ def _health(vm: Json) -> Health:
     return Health(
         impaired=repairing if vm["status"] == "REPAIRING" else "",
         maintenance_at=min((epoch(text) for text in times if text), default=None),
+        timed=bool(times[0]) and not any(times[1:]),
     )
 
 
