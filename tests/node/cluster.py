@@ -24,7 +24,8 @@ class Cluster(PrivateSlurm):
             },
         )
         self.include(
-            "NodeName=c[1-24] CPUs=2 State=CLOUD\nPartitionName=cloud Nodes=c[1-24] Default=YES SuspendTime=600\n"
+            "NodeName=c[1-24] CPUs=2 State=CLOUD\n"
+            "PartitionName=cloud Nodes=c[1-24] Default=YES SuspendTime=600\n"
         )
         self._unused = (f"c{number}" for number in itertools.count(1))
 

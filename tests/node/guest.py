@@ -68,13 +68,14 @@ class Guest:
             self.shim("slurmd", "exec sleep 600")
             (root / "nodes").write_text(f"NodeName=n_1\n   NodeAddr=a NodeHostName={id}\n   State=IDLE\n")
 
-    def shim(self, name, body=""):
+    def shim(self, name, body="", version='[ "$1" = -V ] && echo slurm 22.05.8 && exit'):
         path = self.root / "bin" / name
-        path.write_text(f'#!/bin/sh\nprintf "%s\\n" "{name} $*" >>"{self.root}/calls"\n{body}\n')
+        path.write_text(f'#!/bin/sh\n{version}\nprintf "%s\\n" "{name} $*" >>"{self.root}/calls"\n{body}\n')
         path.chmod(0o755)
 
     def spy(self, name):
-        self.shim(name, f'exec {shutil.which(name, path=PATH)} "$@"')
+        real = f'exec {shutil.which(name, path=PATH)} "$@"'
+        self.shim(name, real, version=f'[ "$1" = -V ] && {real}')
 
     def add_systemd(self):
         (self.root / "run/systemd/system").mkdir(parents=True)
@@ -82,7 +83,8 @@ class Guest:
         start = f"$(sed -n 's/^ExecStart=//p' {self.unit}) >>{self.root}/output 2>&1 &"
         self.shim(
             "systemctl",
-            f"case $* in start*slurm-burst-node) {start} ;; is-system-running) cat {self.root}/system ;; esac",
+            f"case $* in start*slurm-burst-node) {start} ;; "
+            f"is-system-running) cat {self.root}/system ;; esac",
         )
 
     def boot(self, launcher=("sh",), **settings):
@@ -112,6 +114,10 @@ class Guest:
 
     def calls(self, start=""):
         return [line for line in self.read("calls").splitlines() if line.startswith(start)]
+
+    def slurmd_starts(self):
+        """The arguments that every Slurm release gets."""
+        return [call.partition(" --instance-id")[0] for call in self.calls("slurmd")]
 
     def until(self, condition):
         return until(condition, self.explain)
@@ -160,6 +166,7 @@ class Guest:
         role = {"AccessKeyId": ROLE.access_key, "SecretAccessKey": ROLE.secret_key, "Token": ROLE.token}
         value = {
             "instance-id": self.id,
+            "instance-type": "c5.large",
             "placement/region": "us-east-1",
             "iam/security-credentials/": "node",
             "iam/security-credentials/node": json.dumps(role, indent=2, separators=(",", " : ")),
@@ -194,6 +201,7 @@ class Guest:
                 time.sleep(0.05)
         value = {
             "name": self.id,
+            "machine-type": "projects/1/machineTypes/n2-standard-2",
             "preempted": "TRUE" if self.spot_notice else "FALSE",
             "service-accounts/default/token": {"access_token": ACCESS_TOKEN, "expires_in": 3599},
         }.get(path.removeprefix("/computeMetadata/v1/instance/"))

@@ -1,6 +1,8 @@
 """From user data to a registered slurmd, on real Slurm."""
 
 import re
+import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -38,7 +40,7 @@ def test_it_waits_for_its_name_and_free_text_names_nobody(cluster, new_guest):
     assert not guest.calls("slurmd")
     cluster.bind(name, guest.id)
     guest.until(lambda: cluster.is_up(name))
-    assert guest.calls("slurmd") == [f"slurmd -D -N {name} -b"]
+    assert guest.slurmd_starts() == [f"slurmd -D -N {name} -b"]
     assert not guest.calls("hostname")
 
 
@@ -47,7 +49,18 @@ def test_instance_id_alone_names_it(cluster, new_guest):
     guest, name = new_guest("aws", cluster), cluster.booting_node()
     cluster.update(name, "NodeAddr=127.0.0.1", f"InstanceId={guest.id}", "Comment=any text")
     guest.boot().until(lambda: cluster.is_up(name))
-    assert guest.calls("slurmd") == [f"slurmd -D -N {name} -b"]
+    assert guest.slurmd_starts() == [f"slurmd -D -N {name} -b"]
+
+
+@pytest.mark.skipif(slurm_version() < (23, 11), reason="InstanceId dates from 23.11")
+@pytest.mark.parametrize(("cloud", "type"), [("aws", "c5.large"), ("gcp", "n2-standard-2")])
+def test_the_registration_keeps_the_instances_id_and_type(cluster, new_guest, cloud, type):
+    guest, name = new_guest(cloud, cluster), cluster.booting_node()
+    cluster.bind(name, guest.id)
+    cluster.update(name, f"InstanceType={type}")
+    guest.boot().until(lambda: cluster.is_up(name))
+    shown = cluster.run("scontrol", "show", "node", name).stdout
+    assert f"InstanceId={guest.id} InstanceType={type}\n" in shown
 
 
 def test_pauses_grow_to_a_cap_and_differ_between_instances(new_guest):
@@ -80,18 +93,27 @@ def test_under_systemd_it_replaces_the_images_slurmd_and_returns_after_a_reboot(
     guest.add_systemd()
     cluster.bind(name, guest.id)
     guest.boot().until(lambda: guest.read("var/lib/slurm-burst-node/registered"))
-    calls = guest.calls()
+    calls = [call.partition(" --instance-id")[0] for call in guest.calls()]
     assert "systemctl enable slurm-burst-node" in calls
     assert calls.index("systemctl disable --now slurmd") < calls.index(f"slurmd -D -N {name} -b")
-    verified = cluster.run("systemd-analyze", "verify", str(guest.unit))
-    assert "slurm-burst-node" not in verified.stderr
 
     guest.cut_power()
     guest.run("systemctl", "start", "slurm-burst-node")
     guest.until(lambda: len(guest.calls("slurmd")) == 2)
-    assert guest.calls("slurmd")[1] == f"slurmd -D -N {name} -b"
+    assert guest.slurmd_starts()[1] == f"slurmd -D -N {name} -b"
     assert guest.calls(READ_ALL) == [READ_ALL]
     assert len(guest.calls("hostname ")) == 2
+
+
+@pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="needs systemd")
+def test_systemd_accepts_the_unit(new_guest):
+    guest = new_guest()
+    guest.add_systemd()
+    verified = subprocess.run(
+        ["systemd-analyze", "verify", guest.boot().unit], capture_output=True, text=True
+    )
+    assert verified.returncode == 0
+    assert "slurm-burst-node" not in verified.stderr
 
 
 def test_after_a_reboot_it_leaves_a_node_that_has_another_instance(cluster, new_node):
@@ -112,12 +134,13 @@ def test_running_it_again_or_restarting_it_spares_a_running_job(cluster, new_nod
     agent = guest.pid("agent")
     guest.run("sh", str(guest.root / "var/lib/slurm-burst-node/agent"))
     assert guest.pid("agent") == agent
+    guest.until(lambda: guest.read("var/lib/slurm-burst-node/registered"))
     guest.stop()
     guest.boot().until(lambda: "slurmd started" in guest.read("var/lib/slurm-burst-node/slurmd.log"))
     guest.until(lambda: len(guest.calls("slurmd")) == 2)
     (tmp_path / "off").touch()
     guest.until(lambda: cluster.job(job) == "COMPLETED")
-    assert guest.calls("slurmd")[1] == f"slurmd -D -N {guest.name}"
+    assert guest.slurmd_starts()[1] == f"slurmd -D -N {guest.name}"
     assert (tmp_path / "set-up").read_text() == "\n"
     assert "FAILED" not in guest.read("dev/console")
 

@@ -70,6 +70,15 @@ wait_for_name() {
 
 # Stays until slurmd ends.
 run_slurmd() {
+    # From 23.11, a registration can erase InstanceId and InstanceType unless it brings them along.
+    if slurmd -V | awk '{ exit $NF + 0 < 23.11 }'; then
+        case $cloud in
+            aws) type=$(aws_metadata instance-type) ;;
+            gcp) type=$(gcp_metadata machine-type) ;;
+            *) type=local ;;
+        esac
+        set -- --instance-id "$id" --instance-type "${type##*/}" "$@"
+    fi
     # With -b on a restart, slurmctld would take it for a reboot and kill the node's jobs.
     [ -e "$run/slurmd.pid" ] || set -- -b "$@"
     # `&` makes a shell ignore SIGINT and SIGQUIT, and jobs would inherit that.
