@@ -95,6 +95,8 @@ class Engine:
         if self.role == "no controller" and self.context.now - self._answered_at > _LONG_OUTAGE:
             # Nodes need a while to register and answer again.
             self.context.memory.blind_until = self.context.now + self.context.config.sync.orphan_grace
+        if self.role != "active":
+            self.context.memory.slurm_since = self.context.now
         self.role = "active"
         return True
 

@@ -18,6 +18,7 @@ A = TypeVar("A")
 
 _GROUP_RETRY = 20
 _REFUSALS_TO_BE_STUCK = 3
+_STUCK_AFTER = 120
 
 
 def execute(context: Context, actions: Iterable[act.Action], save: Callable[[], None]) -> None:
@@ -131,9 +132,10 @@ def _follow(context: Context, actions: Sequence[act.Follow]) -> None:
         old = requeues.pop(key, None)
         if new is None:
             continue
-        if old and old.restarts == new.restarts and not old.settled:
-            new = replace(new, waits_for=tuple({*old.waits_for, *new.waits_for}))
-        else:
+        if old and not old.settled:
+            running = [id for id in old.waits_for if id in context.memory.instances]
+            new = replace(new, waits_for=tuple({*running, *new.waits_for}))
+        if not old or (old.restarts != new.restarts and old.since != new.since):
             told[new.words].add(action.job)
         requeues[key] = new
     for words, jobs in told.items():
@@ -148,6 +150,7 @@ def _forget(context: Context, actions: Sequence[act.Forget]) -> None:
         memory.terminations.pop(action.id, None)
         if tracked.halted_at:
             memory.buried[action.id] = context.now
+            memory.vacated.add(tracked.node)
         context.ports.journal.close_instance(replace(tracked, halted_at=tracked.halted_at or context.now))
         nodes.append(tracked.node)
     if nodes:
@@ -186,7 +189,8 @@ def _terminated(
         )
         # A large scale-down outruns the cloud's rate limit, which is no fault.
         paced = refusal and refusal.cause is Cause.THROTTLED
-        if last.tries >= _REFUSALS_TO_BE_STUCK and not paced and not tracked.stuck:
+        overdue = refusal or context.now - tracked.retired_at > _STUCK_AFTER
+        if last.tries >= _REFUSALS_TO_BE_STUCK and overdue and not paced and not tracked.stuck:
             words = printable(refusal.words) if refusal else "the cloud accepts the request, yet it stays"
             memory.instances[instance.id] = replace(tracked, stuck=words)
             told[words].append(tracked.node)

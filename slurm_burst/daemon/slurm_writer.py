@@ -55,7 +55,7 @@ class SlurmWriter:
         if jobs := list(
             {action.job.id: action.job for action in actions if action.allowed == allowed}.values()
         ):
-            # Allowing, changing the nodes and forbidding again belong together, however long they take.
+            # Allowing, changing the nodes and forbidding again belong together, however late.
             self._deadline = math.inf
             self._try(partial(self._slurm.allow_requeue, jobs, allowed))
             self._deadline = self._context.now + _FRESH_FOR
@@ -90,6 +90,7 @@ class SlurmWriter:
                 instances[binding.instance_id] = replace(
                     instances[binding.instance_id], bound_at=self._context.now
                 )
+            self._context.memory.vacated.difference_update(binding.node for binding in bindings)
             self._context.tell("bound", "address set; booting", (binding.node for binding in bindings))
             self._context.changed |= len(actions) > len(bindings)
 

@@ -9,6 +9,7 @@ from slurm_burst.journal.shared import Shared
 from slurm_burst.plan.budget import month_of
 
 _CHECKPOINT_INTERVAL = 60
+_BEHIND = "-behind"
 
 
 class Tenure:
@@ -27,24 +28,25 @@ class Tenure:
         self._inherited_through = shared.spent_through
         self._urgent = False
         if shared.journal not in ("", context.ports.journal.id):
-            self._distrust_journal()
+            memory.blind_until = context.now + context.config.sync.orphan_grace
+            memory.uncounted = set(memory.locations)
+            if shared.journal != context.ports.journal.id + _BEHIND:
+                self._distrust_journal()
 
     def overtaken(self) -> bool:
         """Whether another daemon was in charge while this one could not reach Slurm."""
-        return self._store.load().journal not in ("", self._context.ports.journal.id)
+        return self._store.load().journal not in ("", self._saved.journal)
 
     def _distrust_journal(self) -> None:
         """Another daemon has acted since this journal was written. Slurm and the clouds know better."""
         context, memory = self._context, self._context.memory
-        memory.blind_until = context.now + context.config.sync.orphan_grace
-        memory.uncounted = set(memory.locations)
         memory.requeues.clear()
+        memory.vacated.clear()
         for token, launch in memory.launches.items():
             # Its instances may have been bound since, and one that is bound is never terminated for this.
             memory.launches[token] = replace(launch, abandoned_at=context.now)
         for id, tracked in memory.instances.items():
-            node = tracked.node if tracked.registered_at else ""
-            memory.instances[id] = replace(tracked, node=node, retired="", unclaimed_since=0.0)
+            memory.instances[id] = replace(tracked, node="", retired="", unclaimed_since=0.0)
         context.tell("takeover", "the journal is new or behind; rebuilding from Slurm and the clouds")
 
     def accrue(self) -> None:
@@ -68,8 +70,10 @@ class Tenure:
 
     def checkpoint(self, force: bool = False) -> None:
         context, memory, saved = self._context, self._context.memory, self._saved
+        # Until the journal has caught up, a restart must not take it to know all.
+        journal = context.ports.journal.id + (_BEHIND if memory.uncounted else "")
         locations = tuple(sorted(memory.locations))
-        shared = Shared(context.ports.journal.id, memory.paused, dict(memory.spent), self._through, locations)
+        shared = Shared(journal, memory.paused, dict(memory.spent), self._through, locations)
         due = force or self._urgent or self._through - saved.spent_through > _CHECKPOINT_INTERVAL
         if replace(shared, spent=saved.spent, spent_through=saved.spent_through) != saved or (
             due and shared.spent != saved.spent

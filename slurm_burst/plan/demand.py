@@ -36,13 +36,15 @@ def gather(world: World, pairs: Mapping[str, Pair]) -> list[Demand]:
     demands = []
     for job in sorted(jobs.values(), key=lambda job: (-len(job.nodes), job.id)):
         ours = [pairs[name] for name in job.nodes if name in pairs]
-        if len(ours) < 2:
+        configured = sum(name in world.config.resource_of for name in job.nodes)
+        if max(len(ours), configured) < 2:
             continue
         own = tuple(wanting.pop(pair.node.name) for pair in ours if pair.node.name in wanting)
         peers = tuple(pair for pair in ours if pair.stage in (Stage.NEW, Stage.BOOTING, Stage.SERVING))
-        # A node in flight or between instances has yet to show where the rest must go.
-        unsettled = sum(pair.phase is Phase.WAKING for pair in ours) - len(own)
-        if own and unsettled == sum(pair.phase is Phase.WAKING for pair in peers):
+        # A node that is in flight, between instances or not yet seen has yet to show where the rest must go.
+        settled = {pair.node.name for pair in (*own, *peers)}
+        unsettled = any(p.phase is Phase.WAKING or world.blind for p in ours if p.node.name not in settled)
+        if own and not unsettled and len(ours) >= configured:
             on_them = {other.id: other for pair in own for other in world.jobs_on(pair.node)}
             demands.append(Demand(own, tuple(on_them.values()), job, peers))
     demands += [Demand((pair,), tuple(world.jobs_on(pair.node))) for pair in wanting.values()]

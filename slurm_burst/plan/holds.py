@@ -7,7 +7,7 @@ from slurm_burst.plan.actions import Action, ChangeNode, Reserve, Unbind
 from slurm_burst.plan.budget import Charge
 from slurm_burst.plan.failing import our_reason
 from slurm_burst.plan.launches import LEFT_CONFIG
-from slurm_burst.plan.pairs import Pair, Phase, set_by_admin
+from slurm_burst.plan.pairs import Pair, Phase, names_stranger, set_by_admin
 from slurm_burst.plan.supply import LOADING, Delay, Obstacle, Offer, Supply, merge
 from slurm_burst.plan.world import World
 from slurm_burst.text import clock_time
@@ -47,6 +47,8 @@ def tend_idle_nodes(
         if pair.tracked and not pair.tracked.halted_at:
             yield from _wait_for_instance(world, pair)
             continue
+        if pair.phase is Phase.STOPPING and not pair.tracked and names_stranger(world, node):
+            continue  # its instance was not seen to go, so SuspendTimeout runs its course
         if not resource:
             why = LEFT_CONFIG
         else:

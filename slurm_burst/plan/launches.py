@@ -32,7 +32,7 @@ class Launcher:
             for name, pair in pairs.items()
             if pair.resource
             and pair.phase is Phase.WAKING
-            and (pair.stage in (Stage.NEW, Stage.BOOTING) or name in world.launching)
+            and (pair.stage is Stage.BOOTING or name in world.launching or _about_to_boot(pair))
         }
 
     def plan(self) -> Iterator[Action]:
@@ -79,7 +79,7 @@ class Launcher:
             parts[pair.resource.id].append(pair)
         resources = [self._world.config.resources[id] for id in parts]
         for resource in resources:
-            if obstacle := self._stopped(resource, demand):
+            if obstacle := self._stopped(resource, len(parts[resource.id])):
                 return obstacle
         until = needed_until(self._world.now, demand.jobs)
         regions = {(p.tracked.location.cloud, p.tracked.location.region) for p in demand.peers if p.tracked}
@@ -95,18 +95,18 @@ class Launcher:
             if isinstance(offer, Offer):
                 offer = self._pay(offer, demand, until)
             if isinstance(offer, Offer):
-                self._trying.add(resources[0].id)
+                self._trying.update(parts)
                 return offer
             obstacles.append(offer)
         return merge(obstacles or [Obstacle(Delay.REFUSED, "no source is in the region of its other nodes")])
 
-    def _stopped(self, resource: Resource, demand: Demand) -> Obstacle | None:
+    def _stopped(self, resource: Resource, count: int) -> Obstacle | None:
         obstacle = self._supply.gate(resource)
         if not obstacle or obstacle.delay is Delay.POLICY:
             return obstacle
         if resource.id in self._trying:
             return replace(obstacle, delay=Delay.BRIEF)  # one that boots would close the breaker
-        return None if self._supply.probe_due(resource) and len(demand.wanting) == 1 else obstacle
+        return None if self._supply.probe_due(resource) and count == 1 else obstacle
 
     def _narrow(
         self,
@@ -124,9 +124,7 @@ class Launcher:
                 Delay.REFUSED, f"{source.title}: a placement group holds at most {size_cap} nodes"
             )
         peers = [pair.tracked for pair in demand.peers if pair.tracked]
-        if pinned := {
-            t.instance.zone for t in peers if t.job == demand.wide.id and t.since >= _start(demand)
-        }:
+        if pinned := {t.instance.zone for t in peers if t.since >= _start(demand)}:
             zones &= pinned
         for other in resources[1:]:
             offers = [
@@ -264,6 +262,11 @@ class Launcher:
             and isinstance(self._supply.offer(source, len(demand.wide.nodes)), Offer)
             for source in peer.resource.sources
         )
+
+
+def _about_to_boot(pair: Pair) -> bool:
+    """One for a multi-node job is not: it may be waiting for the rest."""
+    return pair.stage is Stage.NEW and bool(pair.tracked and not pair.tracked.job)
 
 
 def _start(demand: Demand) -> float:

@@ -161,9 +161,11 @@ class Memory:
     buckets: dict[Location, Bucket] = field(default_factory=dict)
     terminations: dict[str, Termination] = field(default_factory=dict)
     buried: dict[str, float] = field(default_factory=dict)  # gone; a stale listing must not revive them
+    vacated: set[str] = field(default_factory=set)  # nodes whose last instance was seen to go
     groups: dict[tuple[Location, str], float] = field(default_factory=dict)  # when each may be deleted
     suspended: dict[str, float] = field(default_factory=dict)  # when a hook last gave a node up
     needed_until: dict[str, float] = field(default_factory=dict)  # by node, when its jobs must have ended
     reserved: dict[str, float] = field(default_factory=dict)  # by resource, the start of its reservation
+    slurm_since: float = 0.0  # since when Slurm has answered without a break
     # Another journal knew more than this one, so until then an unknown instance may just be unlisted.
     blind_until: float = 0.0

@@ -87,7 +87,7 @@ def names(node: Node, tracked: Tracked) -> bool:
 def names_stranger(world: World, node: Node) -> bool:
     """Whether Slurm may have bound it to an instance that we have not seen."""
     named = node.instance_id or node.hostname
-    return named not in ("", node.name) and named not in world.memory.buried
+    return named not in ("", node.name) and node.name not in world.memory.vacated
 
 
 def _stage_of(node: Node, tracked: Tracked | None) -> Stage:
@@ -114,7 +114,7 @@ def pair_up(world: World) -> dict[str, Pair]:
         if tracked is None or tracked.node not in ("", name):
             tracked = assigned.get(name)
             if tracked and node.powered and node.instance_id:
-                tracked = None  # Slurm runs on some other instance
+                tracked = None  # Slurm runs it on some other instance
         resource = world.config.resource_of.get(name)
         pairs[name] = Pair(node, resource, tracked, phase_of(node), _stage_of(node, tracked))
     _pair_by_address(world, pairs)

@@ -74,10 +74,15 @@ def watch(world: World, pair: Pair) -> Iterator[Action]:
     timeout = (pair.resource or world.config).boot_timeout
     if tracked.boot_error:
         yield Retire(tracked.id, f"node set-up failed: {tracked.boot_error}", failed_boot=True)
-    elif tracked.bound_at and world.now - tracked.bound_at > timeout and not world.blind:
+    elif tracked.bound_at and world.now - tracked.bound_at > timeout and _could_register(world):
         yield Retire(tracked.id, f"slurmd did not register within {span(timeout)}", failed_boot=True)
     elif world.memory.suspended.get(pair.node.name, 0) > tracked.since + _HOOK_DELAY:
         yield from end(world, pair)
+
+
+def _could_register(world: World) -> bool:
+    """While slurmctld was away no node could, and each takes a moment to try again."""
+    return world.now - world.memory.slurm_since > world.config.sync.orphan_grace
 
 
 def redo(world: World, pair: Pair) -> Iterator[Action]:
@@ -109,6 +114,8 @@ def expire(world: World, pair: Pair) -> Iterator[Action]:
     if node.busy or not set_by_admin(node) or not node.state.isdisjoint(_IN_USE):
         if tracked.unclaimed_since:
             yield Amend(tracked.id, {"unclaimed_since": 0.0})
+    elif tracked.recycle:
+        yield Retire(tracked.id, tracked.recycle)
     elif not tracked.unclaimed_since:
         yield Amend(tracked.id, {"unclaimed_since": world.now})
     elif world.now - tracked.unclaimed_since >= limit:
@@ -123,7 +130,7 @@ def lose(world: World, pair: Pair) -> Iterator[Action]:
     why = _trouble(tracked)
     if not tracked.retired:
         yield Retire(tracked.id, why)
-    for job in world.jobs_on(pair.node):
+    for job in world.jobs_on(pair.node) + world.jobs_leaving(pair.node):
         yield from follow(world, job, f"lost {pair.node.name}: {why}", waits_for=(tracked.id,))
     yield from fail_node(pair.node, why)
 

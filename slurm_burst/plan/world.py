@@ -49,6 +49,16 @@ class World:
     def jobs_on(self, node: Node) -> list[Job]:
         return self._jobs_by_node.get(node.name, []) if node.busy else []
 
+    def jobs_leaving(self, node: Node) -> list[Job]:
+        """Those that Slurm has told to stop, and that the node has not yet answered for."""
+        if "COMPLETING" not in node.state:
+            return []
+        return [job for job in self._completing if node.name in job.nodes]
+
+    @cached_property
+    def _completing(self) -> list[Job]:
+        return [job for job in self.jobs.values() if job.state == "COMPLETING"]
+
     @cached_property
     def launching(self) -> set[str]:
         """Nodes that a launch in flight is for."""

@@ -241,6 +241,7 @@ class GceStandIn(InstanceMethods, ResourceMethods, StandIn):
             return {
                 "instance/name": name_of(machine),
                 "instance/zone": f"projects/123456789/zones/{machine.zone}",
+                "instance/machine-type": f"projects/123456789/machineTypes/{machine.type}",
                 "instance/preempted": "TRUE" if machine.spot_notice else "FALSE",
                 "instance/scheduling/preemptible": "TRUE" if machine.capacity == "spot" else "FALSE",
                 "instance/service-accounts/default/token": json.dumps(_TOKEN, separators=(",", ":")),

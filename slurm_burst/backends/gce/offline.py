@@ -99,7 +99,7 @@ def check_properties(use: Use, given: Json, types: Sequence[str]) -> Iterator[Fi
         yield Finding("warning", at("overrides"), problem, "drop them, or use placement: none")
     if source.capacity != "flex-start" and "maxRunDuration" in (given.get("scheduling") or {}):
         problem = "instances have a maximum run duration, whose end counts as maintenance"
-        yield Finding("warning", at("overrides"), problem, "keep maintenance_lead well below it")
+        yield Finding("warning", at("overrides"), problem, "keep jobs shorter than half of it")
     if use.secrets:
         scopes = [
             scope for account in given.get("serviceAccounts") or () for scope in account.get("scopes", ())
