@@ -14,7 +14,7 @@ from slurm_burst.backends.source import Source
 from slurm_burst.backends.types import Cause, Health, Instance, Listing, Location, Offering, Refusal, Status
 from slurm_burst.daemon import backoffs
 from slurm_burst.daemon.context import Context
-from slurm_burst.daemon.tracking import price_of, track
+from slurm_burst.daemon.tracking import fill_in_prices, track
 from slurm_burst.plan.memory import Catalog, Tracked
 from slurm_burst.text import counted, printable
 
@@ -124,6 +124,7 @@ class Observer:
             prices = tuple(known.get(offering, source.price_per_hour) for offering in result)
             context.memory.catalogs[source.key] = Catalog(tuple(result), prices, None not in prices)
             backoffs.forgive(context, source.key, (), 1, asked_at)
+            fill_in_prices(context.memory)
 
     def _got_prices(self, source: Source, result: dict[Offering, float] | Refusal) -> None:
         context, memory = self._context, self._context.memory
@@ -134,9 +135,7 @@ class Observer:
         if (found, True) != (old.prices, old.priced):
             memory.catalogs[source.key] = Catalog(old.offerings, found, priced=True)
             context.changed = True
-        for id, tracked in memory.instances.items():
-            if tracked.price is None and (price := price_of(memory, tracked.instance)) is not None:
-                memory.instances[id] = replace(tracked, price=price)
+        fill_in_prices(memory)
 
     # Instances
 
@@ -161,15 +160,19 @@ class Observer:
         context.problem(str(location), zones and f"cannot list instances in {zones}")
         if not zones:
             memory.listed.add(location)
-            if context.now >= memory.blind_until and location in memory.uncounted:
-                memory.uncounted.discard(location)
-                context.changed = True
             context.changed |= not was_whole
         ours = [instance for instance in result.instances if instance.owner == context.mark.owner]
         track(context, location, ours)
         self._absent[location] = expected - {instance.id for instance in ours}
         if any(instance.status is not Status.GONE for instance in ours):
             memory.locations[location] = context.now
+        if location in memory.uncounted and not zones and context.now >= memory.blind_until:
+            catalogs = [
+                memory.catalogs.get(key) for key in {i.source for i in ours} & context.config.sources.keys()
+            ]
+            if all(catalog and catalog.priced for catalog in catalogs):
+                memory.uncounted.discard(location)
+                context.changed = True
         foreign = sum(i.owner != context.mark.owner and i.status is not Status.GONE for i in result.instances)
         if foreign and not self.foreign.get(location):
             text = (

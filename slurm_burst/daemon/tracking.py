@@ -16,6 +16,13 @@ def price_of(memory: Memory, instance: Instance) -> float | None:
     return next((price for o, price in pairs if (o.type, o.zone) == (instance.type, instance.zone)), None)
 
 
+def fill_in_prices(memory: Memory) -> None:
+    """An instance keeps the first price that was known for it."""
+    for id, tracked in memory.instances.items():
+        if tracked.price is None and (price := price_of(memory, tracked.instance)) is not None:
+            memory.instances[id] = replace(tracked, price=price)
+
+
 def track(context: Context, location: Location, instances: Iterable[Instance]) -> None:
     memory, now = context.memory, context.now
     in_config = {source.location for source in context.config.sources.values()}

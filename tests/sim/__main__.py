@@ -1,0 +1,27 @@
+"""python -m tests.sim [COUNT] runs that many seeds; --trace SEED tells the story of one."""
+
+import argparse
+import sys
+import time
+from multiprocessing import Pool
+
+from tests.sim.simulation import Simulation, violation
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser("python -m tests.sim")
+    parser.add_argument("count", nargs="?", type=int, default=10_000)
+    parser.add_argument("--first", type=int, default=0)
+    parser.add_argument("--trace", type=int, metavar="SEED")
+    options = parser.parse_args()
+    if options.trace is not None:
+        Simulation(options.trace, trace=print).run()
+        sys.exit()
+    started, failures = time.monotonic(), 0
+    with Pool() as pool:
+        for found in filter(
+            None, pool.imap(violation, range(options.first, options.first + options.count), 10)
+        ):
+            failures += 1
+            print(found, flush=True)
+    print(f"{options.count:,} seeds, {failures} with a violation, {time.monotonic() - started:.0f} s")
+    sys.exit(bool(failures))

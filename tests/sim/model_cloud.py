@@ -1,0 +1,198 @@
+"""One location of a cloud on the virtual clock, behind the Backend interface."""
+
+from dataclasses import dataclass
+
+from slurm_burst.backends.types import (
+    Cause,
+    CloudError,
+    Health,
+    Instance,
+    LaunchResult,
+    Listing,
+    Offering,
+    Refusal,
+    Status,
+)
+
+LISTING_LAG = 6
+ADDRESS_LAG = 1
+
+
+@dataclass(eq=False)
+class Machine:
+    id: str
+    region: str
+    zone: str
+    capacity: str
+    owner: str
+    token: str
+    source: str
+    group: str
+    price: float
+    created_at: float
+    listed_at: float
+    boots_at: float
+    image: str = "good"  # or hangs, or invalid
+    meant_for: str = ""
+    status: Status = Status.RUNNING
+    ends_at: float = float("inf")
+    impaired: bool = False
+    reclaimed: bool = False
+    node: str = ""  # the name that its node script found
+    number: int = 0  # within its launch
+    late: bool = False  # it found its name after the daemon had given it up
+
+    @property
+    def runs(self):
+        return self.status in (Status.RUNNING, Status.ENDING)
+
+    @property
+    def answers(self):
+        return self.status is Status.RUNNING and not self.impaired
+
+
+class ModelCloud:
+    """`tombstones` is EC2's way: ended instances stay listed. Without, they vanish, as on Compute Engine."""
+
+    def __init__(self, region, clock, random, tombstones):
+        self.region, self.clock, self.random, self.tombstones = region, clock, random, tombstones
+        self.machines = {}
+        self.groups = set()
+        self.faults = set()
+        self.dry = set()  # of (zone, capacity)
+        self.owner = ""
+        self.on_create = self.on_terminate = lambda machine: None
+        self._replies = {}
+        self._old_listing = Listing(())
+
+    def tick(self):
+        for machine in self.machines.values():
+            if machine.status is Status.ENDING and self.clock() >= machine.ends_at:
+                machine.status = Status.GONE
+
+    def offerings(self, source):
+        self._reach()
+        return [Offering("small", zone, source.capacity) for zone in source.zones]
+
+    def launch(self, request):
+        self._reach()
+        if "throttled" in self.faults and self.random.random() < 0.7:
+            raise CloudError(Cause.THROTTLED, "SlowDown")
+        if request.token not in self._replies:
+            self._replies[request.token] = self._fill(request)
+        if "lost replies" in self.faults and self.random.random() < 0.6:
+            raise CloudError(Cause.UNKNOWN, "the connection dropped")
+        machines, refusals = self._replies[request.token]
+        return LaunchResult(tuple(map(self._shown, machines)), refusals)
+
+    def _fill(self, request):
+        if request.group:
+            self.groups.add(request.group)
+        usable = [o for o in request.offerings if (o.zone, o.capacity) not in self.dry]
+        room, cause = (request.count if usable else 0), Cause.NO_CAPACITY
+        if usable and "quota" in self.faults:
+            room, cause = (
+                max(0, 3 - sum(m.status is not Status.GONE for m in self.machines.values())),
+                Cause.OVER_QUOTA,
+            )
+        count = 0 if request.together and room < request.count else min(room, request.count)
+        machines = [
+            self.create(
+                usable[0] if request.together else self.random.choice(usable),
+                *(self.owner, request.token, request.source, request.group, number),
+            )
+            for number in range(count)
+        ]
+        return machines, () if count == request.count else (Refusal(cause, "NoneLeft: try later"),)
+
+    def create(self, offering, owner, token, source, group="", number=0):
+        now, image = self.clock(), "good"
+        for kind in ("hangs", "invalid"):
+            if f"image {kind}" in self.faults:
+                image = kind
+        lag = self.random.uniform(0, LISTING_LAG) if "lag" in self.faults else 0
+        machine = Machine(
+            *(f"i-{self.region}-{len(self.machines)}", self.region, offering.zone, offering.capacity, owner),
+            *(token, source.key, group, source.price_per_hour, now, now + lag),
+            *(now + self.random.uniform(1, 4), image),
+            number=number,
+        )
+        self.machines[machine.id] = machine
+        self.on_create(machine)
+        return machine
+
+    def list_instances(self):
+        self._reach()
+        if "stale listings" in self.faults and self.random.random() < 0.7:
+            return self._old_listing
+        if "empty listings" in self.faults:
+            return Listing(())
+        hidden = frozenset("a") if "zone down" in self.faults else frozenset()
+        shown = [
+            self._shown(machine)
+            for machine in self.machines.values()
+            if machine.listed_at <= self.clock()
+            and machine.zone not in hidden
+            and (
+                machine.status is not Status.GONE or (self.tombstones and self.clock() < machine.ends_at + 30)
+            )
+        ]
+        self._old_listing = Listing(tuple(shown), hidden)
+        return self._old_listing
+
+    def look_up(self, instances):
+        self._reach()
+        machines = [self.machines[instance.id] for instance in instances]
+        if "empty listings" in self.faults and self.tombstones:
+            return [self._shown(m, Status.MISSING) for m in machines if self.clock() > m.created_at + 30]
+        return [
+            self._shown(machine)
+            for machine in machines
+            if machine.listed_at <= self.clock() and not ("zone down" in self.faults and machine.zone == "a")
+        ]
+
+    def terminate(self, instances):
+        self._reach()
+        refused = {}
+        for machine in (self.machines[instance.id] for instance in instances):
+            self.on_terminate(machine)
+            if machine.listed_at > self.clock() or "throttled" in self.faults:
+                refused[machine.id] = Refusal(Cause.THROTTLED, "NotNow")
+            elif machine.status is Status.STOPPED:
+                machine.status, machine.ends_at = Status.GONE, self.clock()
+            elif machine.status is Status.RUNNING:
+                machine.status, machine.ends_at = Status.ENDING, self.clock() + self.random.uniform(0, 3)
+        if "lost replies" in self.faults and self.random.random() < 0.5:
+            raise CloudError(Cause.UNKNOWN, "the connection dropped")
+        return refused
+
+    def health(self, instances):
+        self._reach()
+        return {i.id: Health("system check") for i in instances if self.machines[i.id].impaired}
+
+    def console(self, instance):
+        self._reach()
+        return "booting"
+
+    def list_groups(self):
+        self._reach()
+        return sorted(self.groups)
+
+    def delete_group(self, name):
+        self._reach()
+        if any(m.group == name and m.status is not Status.GONE for m in self.machines.values()):
+            raise CloudError(Cause.MISCONFIGURED, "InUse")
+        self.groups.discard(name)
+
+    def _reach(self):
+        if "outage" in self.faults:
+            raise CloudError(Cause.UNREACHABLE, "connection refused")
+
+    def _shown(self, machine, status=None):
+        addressed = self.clock() >= machine.created_at + ADDRESS_LAG or not self.tombstones
+        return Instance(
+            *(machine.id, machine.zone, "small", machine.capacity, status or machine.status),
+            *(machine.created_at, machine.owner, machine.token, machine.source, machine.group),
+            addresses={"private": f"ip-{machine.id}"} if addressed else {},
+            reclaimed=machine.reclaimed,
+        )

@@ -1,0 +1,319 @@
+"""A model of slurmctld's power saving. test_model.py holds its transitions against the real one."""
+
+from dataclasses import dataclass, field
+
+from slurm_burst.slurm.types import Job, Node, SlurmError
+
+REQUEUE_HOLD = 120
+NOT_RESPONDING_AFTER = 15
+DOWN_AFTER = 45
+CPUS = 2
+
+
+@dataclass
+class ModelNode:
+    name: str
+    partition: str
+    flags: set = field(default_factory=lambda: {"CLOUD", "POWERED_DOWN"})
+    static: bool = False
+    down: bool = False
+    reason: str = ""
+    reason_at: float = 0.0
+    address: str = ""
+    hostname: str = ""
+    instance_id: str = ""
+    jobs: list = field(default_factory=list)
+    machine: object = None  # whose slurmd registered last
+    changed_at: float = 0.0  # of the last power request
+    busy_at: float = 0.0
+    heard_at: float = 0.0
+
+    @property
+    def available(self):
+        closed = ("DRAIN", "POWERING_DOWN", "POWER_DOWN", "INVALID_REG")
+        silent = "NOT_RESPONDING" in self.flags and self.flags.isdisjoint(("POWERED_DOWN", "POWERING_UP"))
+        return not self.down and not silent and self.flags.isdisjoint(closed)
+
+    @property
+    def booted(self):
+        return self.flags.isdisjoint(("POWERED_DOWN", "POWERING_UP"))
+
+
+@dataclass
+class ModelJob:
+    id: int
+    partition: str
+    size: int
+    seconds: float
+    cpus: int = CPUS  # on each node
+    requeue: bool = True
+    state: str = "PENDING"
+    nodes: tuple = ()
+    restarts: int = 0
+    eligible_at: float = 0.0
+    started_at: float = 0.0
+    ran: bool = False
+    comment: str = ""
+    machines: tuple = ()  # that its latest run started on
+    cut_off: tuple = ()  # those of them that were lost under it
+    leaving: list = field(default_factory=list)  # nodes that have not answered the order to kill it
+
+
+class ModelSlurm:
+    """`modern` is 23.11 and later: it has InstanceId, and a registration overwrites the host name."""
+
+    def __init__(self, clock, nodes, modern, suspend_time=10, suspend_timeout=60, resume_timeout=200):
+        self.clock, self.modern = clock, modern
+        self.suspend_time, self.suspend_timeout = suspend_time, suspend_timeout
+        self.resume_timeout = resume_timeout
+        self.node = {node.name: node for node in nodes}
+        for node in nodes:
+            node.address = node.hostname = node.name
+        self.job = {}
+        self.on_hook = lambda kind, names: None
+        self.on_start = lambda job: None
+
+    # Users, admins and nodes.
+
+    def submit(self, partition, size, seconds, **options):
+        job = self.job[len(self.job) + 1] = ModelJob(len(self.job) + 1, partition, size, seconds, **options)
+        return job
+
+    def cancel(self, job):
+        if job.state in ("PENDING", "CONFIGURING", "RUNNING"):
+            self._release(job, "CANCELLED")
+
+    def register(self, name, machine, valid=True):
+        node = self.node[name]
+        if "POWERING_DOWN" in node.flags:
+            return
+        node.flags -= {"POWERING_UP", "POWERED_DOWN", "NOT_RESPONDING"}
+        node.machine, node.heard_at, node.busy_at = machine, self.clock(), self.clock()
+        if self.modern:
+            node.hostname = name
+        if not valid:
+            node.flags |= {"DRAIN", "INVALID_REG"}
+            node.reason = node.reason or "Low RealMemory"
+
+    # The Controller interface.
+
+    def in_charge(self):
+        return True
+
+    def nodes(self):
+        return {name: self._shown(node) for name, node in self.node.items()}
+
+    def _shown(self, node):
+        base = "DOWN" if node.down else "ALLOCATED" if node.jobs else "IDLE"
+        completing = ["COMPLETING"] * self._completing(node)
+        return Node(
+            *(
+                node.name,
+                frozenset((base, *node.flags, *completing)),
+                node.address,
+                node.hostname,
+                node.instance_id,
+            ),
+            *(node.reason, node.reason_at, frozenset(), frozenset((node.partition,)), CPUS),
+        )
+
+    def jobs(self):
+        now = self.clock()
+        return {
+            id: Job(
+                *(id, "COMPLETING" if job.leaving else job.state),
+                *(job.nodes or tuple(node.name for node in job.leaving), (job.partition,), id),
+                requeue=job.requeue,
+                restarts=job.restarts,
+                time_limit=job.seconds + 60,
+                started_at=job.started_at,
+                reason="BeginTime" if job.eligible_at > now else "Resources",
+                comment=job.comment,
+            )
+            for id, job in self.job.items()
+        }
+
+    def bind(self, bindings):
+        for binding in bindings:
+            node = self.node[binding.node]
+            node.address, node.hostname = binding.address, binding.instance_id
+            node.instance_id = binding.instance_id if self.modern else ""
+
+    def unbind(self, names):
+        for name in names:
+            self.node[name].address = self.node[name].hostname = name
+
+    def change_nodes(self, names, state, reason=""):
+        refused = [name for name in names if self._change(self.node[name], state, reason) is False]
+        if refused:
+            raise SlurmError("Invalid node state specified")
+
+    def comment_jobs(self, jobs, comment):
+        for job in jobs:
+            self.job[job.id].comment = comment
+
+    def allow_requeue(self, jobs, allowed):
+        for job in jobs:
+            self.job[job.id].requeue = allowed
+
+    def start_jobs_after(self, jobs, delay):
+        for job in jobs:
+            if self.job[job.id].state == "PENDING" and not self.job[job.id].leaving:
+                self.job[job.id].eligible_at = self.clock() + delay
+
+    def reserve(self, name, nodes, start):
+        assert not nodes
+
+    # slurmctld's own threads.
+
+    def tick(self):
+        self._run_jobs()
+        self.schedule()
+        self.save_power()
+        self._ping()
+
+    def schedule(self):
+        now = self.clock()
+        for job in self.job.values():
+            if job.state != "PENDING" or job.eligible_at > now or job.leaving:
+                continue
+            free = [
+                node
+                for node in self.node.values()
+                if node.partition == job.partition
+                and node.available
+                and not self._completing(node)
+                and sum(other.cpus for other in node.jobs) + job.cpus <= CPUS
+            ]
+            if len(free) >= job.size:
+                chosen = sorted(free, key=lambda node: "POWERED_DOWN" in node.flags)[: job.size]
+                job.state, job.nodes, job.started_at = "CONFIGURING", tuple(n.name for n in chosen), now
+                for node in chosen:
+                    node.jobs.append(job)
+
+    def save_power(self):
+        now = self.clock()
+        called = {"resume": [], "suspend": [], "resume_fail": []}
+        for node in self.node.values():
+            flags = node.flags
+            if "CLOUD" not in flags:
+                continue
+            if "POWERED_DOWN" in flags and (node.jobs or "POWER_UP" in flags):
+                flags -= {"POWERED_DOWN", "POWER_UP"}
+                flags |= {"POWERING_UP", "NOT_RESPONDING"}
+                node.changed_at = now
+                called["resume"].append(node.name)
+            elif "POWERING_UP" in flags:
+                if now > node.changed_at + self.resume_timeout:
+                    flags -= {"DRAIN", "POWER_DOWN", "POWERING_UP"}
+                    flags.add("POWERED_DOWN")
+                    node.instance_id = ""
+                    self._set_down(node, node.reason or "ResumeTimeout reached")
+                    called["resume_fail"].append(node.name)
+            elif "POWERING_DOWN" in flags:
+                if now > node.changed_at + self.suspend_timeout:
+                    self._power_off(node)
+            elif (
+                not node.jobs
+                and not self._completing(node)
+                and (
+                    "POWER_DOWN" in flags
+                    or (node.booted and not node.static and now > node.busy_at + self.suspend_time)
+                )
+            ):
+                if "POWER_DOWN" in flags:
+                    flags.discard("DRAIN")
+                flags -= {"POWER_DOWN", "POWERED_DOWN", "NOT_RESPONDING"}
+                flags.add("POWERING_DOWN")
+                node.changed_at, node.machine = now, None
+                called["suspend"].append(node.name)
+        for kind, names in called.items():
+            if names:
+                self.on_hook(kind, names)
+
+    def _run_jobs(self):
+        now = self.clock()
+        for job in self.job.values():
+            if job.state == "CONFIGURING":
+                nodes = [self.node[name] for name in job.nodes]
+                if all(n.booted and n.flags.isdisjoint(("INVALID_REG",)) and self._answers(n) for n in nodes):
+                    job.state, job.started_at, job.ran = "RUNNING", now, True
+                    job.machines = tuple(node.machine for node in nodes if node.machine)
+                    self.on_start(job)
+            elif job.state == "RUNNING" and now >= job.started_at + job.seconds:
+                if all(machine.answers for machine in job.machines):
+                    self._release(job, "COMPLETED")
+
+    def _completing(self, node):
+        return any(other is node for job in self.job.values() for other in job.leaving)
+
+    def _answers(self, node):
+        return "CLOUD" not in node.flags or bool(node.machine and node.machine.answers)
+
+    def _ping(self):
+        now = self.clock()
+        for node in self.node.values():
+            if not node.booted or "POWERING_DOWN" in node.flags or node.down:
+                continue
+            if self._answers(node):
+                node.heard_at = now
+                node.flags.discard("NOT_RESPONDING")
+            elif now > node.heard_at + DOWN_AFTER:
+                self._set_down(node, node.reason or "Not responding")
+            elif now > node.heard_at + NOT_RESPONDING_AFTER:
+                node.flags.add("NOT_RESPONDING")
+
+    def _change(self, node, state, reason):
+        flags = node.flags
+        if reason:
+            node.reason, node.reason_at = reason, self.clock()
+        if state == "DOWN":
+            self._set_down(node, node.reason)
+        elif state == "DRAIN":
+            if not node.booted:
+                self._requeue(node)
+            flags.add("DRAIN")
+        elif state == "POWER_UP":
+            if "POWERED_DOWN" in flags:
+                flags.add("POWER_UP")
+        elif state == "POWER_DOWN":
+            if "POWERING_DOWN" not in flags:
+                flags -= {"POWERED_DOWN", "POWERING_UP"} if node.down else {"POWERED_DOWN"}
+                flags.add("POWER_DOWN")
+        elif state == "RESUME":
+            if "POWERING_DOWN" in flags:
+                self._power_off(node)
+            elif "INVALID_REG" in flags or not (node.down or "DRAIN" in flags):
+                return False
+            if node.down or "DRAIN" in flags:
+                flags.add("NOT_RESPONDING")
+                node.heard_at = node.busy_at = self.clock()
+            node.down, node.reason = False, ""
+            flags.discard("DRAIN")
+        return True
+
+    def _power_off(self, node):
+        node.flags -= {"POWERING_DOWN", "INVALID_REG"}
+        node.flags.add("POWERED_DOWN")
+        if self.modern:
+            node.address, node.hostname, node.instance_id = node.name, node.name, ""
+
+    def _set_down(self, node, reason):
+        node.down, node.reason = True, reason
+        for job in self.job.values():
+            job.leaving = [other for other in job.leaving if other is not node]
+        self._requeue(node)
+
+    def _requeue(self, node):
+        for job in list(node.jobs):
+            self._release(job, "PENDING" if job.requeue else "NODE_FAIL")
+            job.restarts += 1
+            job.eligible_at = self.clock() + REQUEUE_HOLD
+
+    def _release(self, job, state):
+        for node in map(self.node.get, job.nodes):
+            node.jobs.remove(job)
+            node.busy_at = self.clock()
+            if job.state == "RUNNING" and not node.down and not self._answers(node):
+                job.leaving.append(node)
+        job.state, job.nodes = state, ()

@@ -1,0 +1,104 @@
+"""The promises, checked against what is really so in the models."""
+
+from slurm_burst.backends.types import Status
+
+OWNER = "0123456789ab"
+# Grace time, a listing of a quiet region, and a termination.
+LONGEST_UNNEEDED = 100
+
+
+class Violation(BaseException):
+    """Not an Exception, so that nothing in the daemon can swallow it."""
+
+
+def require(condition, promise):
+    if not condition:
+        raise Violation(promise)
+
+
+class Promises:
+    def __init__(self, simulation):
+        self.sim, self.slurm = simulation, simulation.slurm
+        self.admin_reasons = {}  # by node
+        self._needed_at = {}
+
+    def terminating(self, machine):
+        require(machine.owner == OWNER, f"1: {machine.id} is another cluster's")
+        for job in self.slurm.job.values():
+            if job.state == "RUNNING" and machine in job.machines:
+                require(not self._sound(machine), f"7: {machine.id} is terminated under job {job.id}")
+
+    def _sound(self, machine):
+        """One that registers after its boot was given up is not: the job loses its first seconds."""
+        return machine.answers and not machine.late
+
+    def changing(self, names, state, reason):
+        for node in map(self.slurm.node.get, names):
+            require("CLOUD" in node.flags, f"2: {node.name} is not ours")
+            if admins := self.admin_reasons.get(node.name):
+                require(state == "DOWN" and reason == admins, f"2: {state} undoes an admin's {node.name}")
+            if state == "DOWN" and any(job.state == "RUNNING" for job in node.jobs):
+                require(not self._sound(node.machine), f"7: {node.name} is set down under a healthy job")
+
+    def lifting(self, jobs, delay):
+        for job in (self.slurm.job[each.id] for each in jobs):
+            if job.state == "PENDING":
+                zombies = [machine.id for machine in job.cut_off if machine.runs]
+                require(not zombies, f"job {job.id} is released while {zombies} may still run it")
+
+    def created(self, machine):
+        if machine.owner != OWNER or not machine.meant_for:
+            return
+        for other in self.sim.running():
+            if other is not machine and other.meant_for == machine.meant_for and other.answers:
+                require(self.sim.given_up(other), f"3: {machine.meant_for} has {other.id} and {machine.id}")
+        if limit := self.sim.config.budget.per_hour:
+            rate = sum(m.price for m in self.sim.running() if m.owner == OWNER and m.token != "stray")
+            require(rate <= limit, f"8: {rate} an hour passes the budget of {limit}")
+
+    def named(self, machine):
+        twins = [m.id for m in self.sim.running() if m.node == machine.node and m.answers]
+        # One that every read hides from a daemon without a journal is gone by promise 4 instead.
+        require(len(twins) == 1 or self.sim.listings_lied, f"3: {twins} all run as {machine.node}")
+
+    def started(self, job):
+        zones = {
+            (m.region, m.zone)
+            for m in job.machines
+            if self.sim.launched_for.get(m.token) == (job.id, job.restarts)
+        }
+        require(len(zones) <= 1, f"5: job {job.id} has new nodes in {zones}")
+
+    def each_second(self):
+        now = self.sim.now
+        for machine in self.sim.running():
+            node = self.slurm.node.get(machine.node or machine.meant_for)
+            needed = node and node.flags.isdisjoint(("POWERED_DOWN", "POWERING_DOWN"))
+            if (needed and machine.id in (node.hostname, node.instance_id)) or machine.owner != OWNER:
+                self._needed_at[machine] = now
+            since = max(self._needed_at.get(machine, machine.created_at), self.sim.disturbed_at)
+            require(now - since < LONGEST_UNNEEDED, f"4: {machine.id} is still there")
+        for job in self.slurm.job.values():
+            require(job.state != "NODE_FAIL" or job.ran, f"job {job.id} has failed without ever starting")
+
+    def unsettled(self):
+        """What still keeps the cluster from being at rest, once the faults are over."""
+        left = [
+            f"job {job.id}"
+            for job in self.slurm.job.values()
+            if job.state in ("PENDING", "CONFIGURING", "RUNNING")
+        ]
+        kept = set()
+        for node in self.slurm.node.values():
+            if "CLOUD" in node.flags:
+                up = node.booted and node.machine and node.machine.answers
+                kept.add(node.machine if node.static else None)
+                # A breaker stays open while no job asks for a probe.
+                usable = node.available or (not node.static and "boot failures" in node.reason)
+                if not usable or not (up if node.static else "POWERED_DOWN" in node.flags):
+                    left.append(f"{node.name} {sorted(node.flags)} {node.reason}")
+        for cloud in self.sim.clouds.values():
+            ours = [m for m in cloud.machines.values() if m.owner == OWNER and m.status is not Status.GONE]
+            left += [machine.id for machine in ours if machine not in kept]
+            left += sorted(cloud.groups - {machine.group for machine in ours})
+        return left
