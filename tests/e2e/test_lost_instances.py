@@ -1,0 +1,91 @@
+"""Instances that the cloud takes away, or warns that it will."""
+
+import time
+
+import pytest
+
+from tests.e2e.steps import (
+    CLOUDS,
+    NEVER_IDLE,
+    finish,
+    finish_undisturbed,
+    queues,
+    resource,
+    runs,
+    submit_long_job,
+    wait_for_run,
+    wait_until_free,
+)
+
+LOSSES = {
+    "reclaimed": lambda standin, machine: standin.end(machine.id, by="reclaim"),
+    "stopped": lambda standin, machine: standin.end(machine.id, state="stopped"),
+    "terminated by hand": lambda standin, machine: standin.end(machine.id),
+    "failing its health checks": lambda standin, machine: setattr(machine, "impaired", True),
+}
+
+
+@pytest.mark.parametrize("cloud", CLOUDS)
+def test_a_job_runs_again_after_each_kind_of_loss(site, cloud):
+    standin = site.cloud(cloud)
+    site.start(queues(q=resource(standin.source(capacity="spot"), max_nodes=5)))
+    *jobs, bystander = [submit_long_job(site, "--exclusive") for _ in range(5)]
+    machines = [wait_for_run(site, job) for job in jobs]
+    wait_for_run(site, bystander)
+    for lose, machine in zip(LOSSES.values(), machines, strict=True):
+        lose(standin, machine)
+    for job, machine in zip(jobs, machines, strict=True):
+        wait_for_run(site, job, 2)
+        assert machine.state != "running"
+    finish(site, *jobs)
+    assert [len(runs(site, job)) for job in jobs] == [2] * 4
+    finish_undisturbed(site, bystander)
+    site.wait_for_zero()
+
+
+def test_a_multi_node_job_runs_again_whichever_node_it_loses(site):
+    site.start(queues(30, q=resource(site.ec2.source(), max_nodes=2)))
+    job = site.sbatch(
+        "srun sh -c 'echo $SLURMD_NODENAME; until [ -e over ]; do sleep 0.5; done'", "--nodes=2"
+    )
+
+    def runs_on(node):
+        return site.output(job).splitlines().count(node)
+
+    for run, node in enumerate(("q-r-2", "q-r-1"), 1):
+        site.wait_until(lambda run=run: runs_on("q-r-1") == runs_on("q-r-2") == run)
+        site.ec2.end(site.machine_of(node).id)
+    site.wait_until(lambda: runs_on("q-r-1") == runs_on("q-r-2") == 3)
+    (site.directory / "over").touch()
+    site.wait_for_job(job)
+
+
+def test_an_exclusive_job_runs_again_after_a_spot_notice_and_the_reclaim(site, tmp_path):
+    config = queues(q=resource(site.ec2.source(capacity="spot"), max_nodes=1))
+    site.start(config | {"node": {"spot_script": f"squeue -h -w q-r-1 >{tmp_path}/left"}})
+    job = submit_long_job(site, "--exclusive")
+    machine = wait_for_run(site, job)
+    machine.spot_notice = True
+    site.wait_until((tmp_path / "left").exists)
+    assert site.node("q-r-1", "Reason") == "slurm-burst: spot notice"
+    assert (site.job_state(job), machine.state) == ("PENDING", "running")
+    site.ec2.end(machine.id, by="reclaim")
+    assert wait_for_run(site, job, 2) is not machine
+    finish(site, job)
+    site.wait_for_zero()
+
+
+@pytest.mark.parametrize("cloud", CLOUDS)
+def test_scheduled_maintenance_drains_in_time_and_not_weeks_early(site, cloud):
+    site.start(queues(NEVER_IDLE, q=resource(site.cloud(cloud).source())))
+    jobs = [submit_long_job(site) for _ in range(2)]
+    later, soon = (wait_for_run(site, job) for job in jobs)
+    later_node, soon_node = (runs(site, job)[0] for job in jobs)
+    later.maintenance_at = time.time() + 14 * 86400
+    soon.maintenance_at = time.time() + 3600
+    site.wait_for_node(soon_node, "DRAIN")
+    assert "the cloud will interrupt" in site.node(soon_node, "Reason")
+    finish_undisturbed(site, *jobs)
+    wait_until_free(site, soon_node)
+    assert site.live() == [later]
+    assert site.node_state(later_node) == {"IDLE", "CLOUD"}

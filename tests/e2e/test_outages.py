@@ -1,0 +1,81 @@
+"""While something cannot be read, nothing is terminated, and no running job pays for it."""
+
+import pytest
+
+from tests.e2e.steps import (
+    CLOUDS,
+    boot_nothing,
+    delete_journal,
+    finish_undisturbed,
+    outlast_grace,
+    power_up,
+    problems,
+    queues,
+    resource,
+    status,
+    submit_long_job,
+    wait_for_run,
+)
+
+
+def test_an_outage_of_the_controller_and_then_of_the_daemon_costs_no_job(site):
+    site.start(queues(q=resource(site.ec2.source())), settings={"MessageTimeout": 2})
+    job = submit_long_job(site, "--nodes=2")
+    wait_for_run(site, job)
+    site.stop_slurmctld()
+    site.wait_until(lambda: status(site)["daemon"]["role"] == "no controller")
+    assert site.burst("status", check=False).returncode == 3
+    site.kill_daemon()
+    site.start_daemon()
+    site.wait_until(lambda: "Slurm" in problems(site) and status(site)["daemon"]["running"])
+    site.start_slurmctld()
+    outlast_grace(site)
+    assert site.ec2.count("terminate") == 0
+    site.kill_daemon()
+    finish_undisturbed(site, job)
+    site.wait_for_zero()
+    assert len(site.ec2.machines) == 2
+
+
+@pytest.mark.parametrize("cloud", CLOUDS)
+def test_a_failed_partial_or_empty_listing_terminates_nothing(site, cloud):
+    standin = site.cloud(cloud)
+    site.start(queues(sync={"orphan_grace": 1}, q=resource(standin.source())))
+    job = submit_long_job(site)
+    machine = wait_for_run(site, job)
+
+    standin.go_offline()
+    site.wait_until(lambda: "cannot list instances" in problems(site))
+    outlast_grace(site)
+    standin.go_online()
+    site.wait_until(lambda: not problems(site))
+    if cloud == "gcp":
+        standin.unreachable_zones = {machine.zone}
+        site.wait_until(lambda: machine.zone in problems(site))
+        outlast_grace(site)
+        standin.unreachable_zones = set()
+    standin.empty_listings = True
+    outlast_grace(site)
+    # A new journal has only the empty listing and Slurm to go by.
+    site.stop_daemon()
+    delete_journal(site)
+    listings = standin.count("list")
+    site.start_daemon()
+    site.wait_until(lambda: standin.count("list") > listings)
+    outlast_grace(site)
+    standin.empty_listings = False
+
+    assert (standin.count("terminate"), site.live()) == (0, [machine])
+    finish_undisturbed(site, job)
+    site.wait_for_zero()
+
+
+def test_a_slurm_that_shows_none_of_our_nodes_terminates_nothing(site):
+    site.start(queues(q=resource(site.ec2.source())), on_premises=1)
+    boot_nothing(site.ec2)
+    machines = power_up(site, "q-r-1", "q-r-2")
+    site.slurm.include("# Lost in an edit.\n")
+    site.restart_slurmctld()
+    site.wait_until(lambda: "Slurm does not show q-r-[1-4]" in problems(site))
+    outlast_grace(site)
+    assert {machine.state for machine in machines} == {"running"}
