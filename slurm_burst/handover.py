@@ -27,6 +27,8 @@ def make_spool(state_dir: str) -> str:
     spool = os.path.join(state_dir, REQUESTS)
     os.makedirs(state_dir, 0o755, exist_ok=True)
     os.makedirs(spool, 0o700, exist_ok=True)
+    if os.geteuid() == 0:
+        os.chown(spool, os.stat(state_dir).st_uid, -1, follow_symlinks=False)
     return spool
 
 
@@ -56,6 +58,18 @@ def wake(state_dir: str, knock: bytes = b"!") -> bool:
     return True
 
 
+def become_owner(state_dir: str) -> None:
+    """Files that root left there would lock out the hooks and the service."""
+    if os.geteuid() == 0 and os.path.exists(state_dir) and (uid := os.stat(state_dir).st_uid):
+        import pwd
+
+        user = pwd.getpwuid(uid)
+        os.initgroups(user.pw_name, user.pw_gid)
+        os.setgid(user.pw_gid)
+        os.setuid(uid)
+        os.environ["HOME"] = user.pw_dir
+
+
 def _start_detached_daemon(config_path: str, state_dir: str) -> None:
     if os.fork():
         return
@@ -63,12 +77,7 @@ def _start_detached_daemon(config_path: str, state_dir: str) -> None:
         # Slurm kills a hook's process group, and waits for its output to close.
         os.setsid()
         signal.pthread_sigmask(signal.SIG_SETMASK, ())
-        owner = os.stat(state_dir)
-        if os.geteuid() == 0 and owner.st_uid != 0:
-            os.setgroups([])
-            os.setgid(owner.st_gid)
-            os.setuid(owner.st_uid)
-            os.environ.pop("HOME", None)
+        become_owner(state_dir)
         log = os.path.join(state_dir, LOG)
         if os.path.exists(log) and os.path.getsize(log) > _LOG_LIMIT:
             os.replace(log, log + ".1")

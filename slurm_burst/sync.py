@@ -6,6 +6,7 @@ import signal
 import sys
 from pathlib import Path
 
+from slurm_burst import handover
 from slurm_burst.config import light
 from slurm_burst.config.locate import find_config
 from slurm_burst.daemon.post import Post
@@ -46,7 +47,9 @@ def _serve(config_path: str, once: bool, detached: bool) -> None:
     # Until the service has its handlers, a reload would kill it, and it is about to read the config anyway.
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
     os.umask(0o022)
-    post = Post(Path(light.state_dir(config_path)), detached)
+    state_dir = light.state_dir(config_path)
+    handover.become_owner(state_dir)
+    post = Post(Path(state_dir), detached)
     if post.take():
         from slurm_burst.daemon.service import Service
         from slurm_burst.daemon.wiring import start_logging

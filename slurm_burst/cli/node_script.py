@@ -4,7 +4,7 @@ from slurm_burst.cli._options import config_option
 from slurm_burst.config.load import load_config
 from slurm_burst.config.model import Config
 from slurm_burst.errors import BurstError
-from slurm_burst.node.script import EC2_USER_DATA_LIMIT, render
+from slurm_burst.node.script import USER_DATA_LIMIT, render
 from slurm_burst.node.settings import NodeSetup
 
 
@@ -19,9 +19,9 @@ def command(resource: str | None, config_path: str) -> None:
     """
     script = render(_setup_of(load_config(config_path), resource)).encode()
     click.echo(script, nl=False)
-    if len(script) > EC2_USER_DATA_LIMIT:
+    if len(script) > USER_DATA_LIMIT:
         click.echo(
-            f"Warning: {len(script):,} bytes is more than the {EC2_USER_DATA_LIMIT:,} that EC2 allows for "
+            f"Warning: {len(script):,} bytes is more than the {USER_DATA_LIMIT:,} that a launch template allows for "
             "user data. Put long scripts on the image or on a mount, and name them by path.",
             err=True,
         )

@@ -6,7 +6,7 @@ from dataclasses import replace
 from slurm_burst.backends.types import Cause, Offering, Refusal
 from slurm_burst.daemon.context import Context
 from slurm_burst.plan.memory import Backoff, Breaker, Tracked, backoff_key
-from slurm_burst.text import clock_time, printable
+from slurm_burst.text import clock_time, counted, printable
 
 # An API that cannot be reached is usually back within seconds.
 _FIRST_UNREACHABLE = 2
@@ -69,7 +69,7 @@ def count_boot_failure(context: Context, tracked: Tracked) -> None:
         strikes = breaker.strikes + 1
         until = context.now + _length(context, context.config.sync.backoff, strikes)
         breaker = replace(breaker, strikes=strikes, tripped_at=context.now, until=until)
-        text = f"{tracked.resource} is stopped after {breaker.failures} boot failures"
+        text = f"{tracked.resource} is stopped after {counted(breaker.failures, 'boot failure')}"
         context.tell("breaker", f"{text}; one node may probe from {clock_time(until)}", level="error")
     context.memory.breakers[tracked.resource] = breaker
 

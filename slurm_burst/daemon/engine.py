@@ -68,6 +68,10 @@ class Engine:
     def step(self) -> float:
         """Does what is due, and returns when to call again at the latest."""
         context = self.context
+        if context.now < self._answered_at:  # the clock was set back
+            self._next_pass = self._jobs_at = -math.inf
+            self._acted_at = self._answered_at = context.now
+            self.observer.refresh()
         if context.changed or context.now >= self._next_pass:
             context.changed = False
             try:
@@ -135,7 +139,7 @@ class Engine:
         memory = self.context.memory
         if self.role == "standby":
             return True
-        if not self.last or self._requests or self.context.changed or self.last.plan.actions:
+        if not self.last or self._requests or self.last.plan.actions:
             return False
         static = {name for r in self.context.config.resources.values() for name in r.static_names}
         return not (
@@ -147,7 +151,7 @@ class Engine:
                 t.node not in static or not t.registered_at or t.retired for t in memory.instances.values()
             )
             or any(pair.phase in (Phase.WAKING, Phase.LEAVING) for pair in self.last.plan.pairs.values())
-            or self.observer.busy
+            or not self.observer.has_listed
         )
 
     def _pass(self) -> None:
@@ -161,7 +165,11 @@ class Engine:
                 except HostlistError as error:
                     context.tell("request", f"ignored a {request.kind} request: {error}", level="warning")
             self._tenure.accrue()
-            self.last = done = self.decide()
+            done = self.decide()
+            # A change that Slurm keeps refusing is no reason to hurry.
+            if done.plan.actions and done.plan.actions != (self.last and self.last.plan.actions):
+                self._acted_at = context.now
+            self.last = done
             execute(context, done.plan.actions, self._save)
             context.problem("planning", "; ".join(map(repr, done.plan.errors)))
             self._tidy()
@@ -180,8 +188,6 @@ class Engine:
     def _rest(self, done: Pass) -> float:
         """Quick while things move, and ever slower after. Costly passes are spaced further apart."""
         context, memory = self.context, self.context.memory
-        if done.plan.actions:
-            self._acted_at = context.now
         booting = any(p.phase is Phase.WAKING and p.stage is Stage.BOOTING for p in done.plan.pairs.values())
         if booting or self.hurry():
             return max(_QUICK, 2 * done.seconds)

@@ -50,6 +50,7 @@ def execute(context: Context, actions: Iterable[act.Action], save: Callable[[], 
         _delete_group(context, delete)
 
     writer = SlurmWriter(context)
+    writer.comment([comment for comment in of(act.Comment) if not comment.job.batch])
     writer.allow_requeue(of(act.AllowRequeue), True)
     writer.unbind(of(act.Unbind))
     writer.change_nodes(of(act.ChangeNode))
@@ -57,7 +58,7 @@ def execute(context: Context, actions: Iterable[act.Action], save: Callable[[], 
     writer.bind(of(act.Bind))
     writer.start_jobs(of(act.StartJobAfter))
     writer.reserve(of(act.Reserve))
-    writer.comment(of(act.Comment))
+    writer.comment([comment for comment in of(act.Comment) if comment.job.batch])
 
 
 def _register(context: Context, actions: Sequence[act.Registered]) -> None:

@@ -42,8 +42,9 @@ class Observer:
         self.foreign: dict[Location, int] = {}  # live instances with our cluster name and another owner
 
     @property
-    def busy(self) -> bool:
-        return bool(self._running)
+    def has_listed(self) -> bool:
+        """Whether each location has answered, or failed to, at least once."""
+        return all(key in self._finished for key in self._running if key[0] == "list")
 
     def refresh(self) -> None:
         """Read everything again soon."""

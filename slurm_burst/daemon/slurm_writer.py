@@ -86,10 +86,9 @@ class SlurmWriter:
         bindings = [action.binding for action in actions[:_BINDS_PER_PASS]]
         if bindings and self._try(partial(self._slurm.bind, bindings), "setting addresses in Slurm"):
             instances = self._context.memory.instances
-            for binding in bindings:
-                instances[binding.instance_id] = replace(
-                    instances[binding.instance_id], bound_at=self._context.now
-                )
+            for action in actions[:_BINDS_PER_PASS]:
+                id = action.binding.instance_id
+                instances[id] = replace(instances[id], bound_at=self._context.now, waiting=action.jobs)
             self._context.memory.vacated.difference_update(binding.node for binding in bindings)
             self._context.tell("bound", "address set; booting", (binding.node for binding in bindings))
             self._context.changed |= len(actions) > len(bindings)

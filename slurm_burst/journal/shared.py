@@ -4,6 +4,7 @@ A controller pair shares that directory, and a cluster whose config was copied f
 """
 
 import hashlib
+import os
 import re
 import secrets
 from collections.abc import Mapping
@@ -44,6 +45,10 @@ class SharedFiles:
     def __init__(self, settings: Mapping[str, str], state_dir: Path, read_only: bool = False) -> None:
         self._directory = Path(settings["StateSaveLocation"]) / "slurm-burst"
         self._read_only = read_only
+        user = settings.get("SlurmUser", "root(0)").partition("(")[0]
+        if not read_only and os.geteuid() == 0 and user != "root":
+            fix = f"run `chown -R {user} {state_dir}` and start it again"
+            raise BurstError(f"the daemon runs as root, where the hooks cannot reach it; {fix}")
         # A spare copy outlives a wiped StateSaveLocation. Its name keeps another cluster from using it.
         keys = ("ClusterName", "SlurmctldHost[0]", "SlurmctldPort", "StateSaveLocation")
         identity = hashlib.sha256(repr([settings.get(key) for key in keys]).encode()).hexdigest()[:12]

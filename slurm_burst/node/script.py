@@ -7,7 +7,7 @@ from shlex import join, quote
 
 from slurm_burst.node.settings import Mount, NodeSetup
 
-EC2_USER_DATA_LIMIT = 16384
+USER_DATA_LIMIT = 16384
 
 _NFS = ("nfs", "hard")
 _LUSTRE = ("lustre", "relatime,flock")

@@ -32,6 +32,7 @@ class AbandonLaunch:
 @dataclass(frozen=True, slots=True)
 class Bind:
     binding: Binding
+    jobs: tuple[int, ...]
 
 
 @dataclass(frozen=True, slots=True)

@@ -27,8 +27,9 @@ def bind(world: World, pairs: Mapping[str, Pair]) -> Iterator[Action]:
         if tracked.job not in complete:
             complete[tracked.job] = _has_all_instances(world, pairs, tracked.job)
         doubtful = world.blind and names_stranger(world, pair.node)
-        if complete[tracked.job] and "POWERING_UP" in pair.node.state and not doubtful:
-            yield Bind(Binding(name, address, tracked.id, tracked.instance.type))
+        if complete[tracked.job] and not doubtful:
+            jobs = tuple(job.id for job in world.jobs_on(pair.node))
+            yield Bind(Binding(name, address, tracked.id, tracked.instance.type), jobs)
 
 
 def _has_all_instances(world: World, pairs: Mapping[str, Pair], job_id: int) -> bool:

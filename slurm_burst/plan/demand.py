@@ -29,6 +29,8 @@ def gather(world: World, pairs: Mapping[str, Pair]) -> list[Demand]:
         for name, pair in pairs.items()
         if pair.phase is Phase.WAKING
         and pair.stage is Stage.NONE
+        # Slurm ignores a host that booted before it asked for the node. ResumeRate can make it ask late.
+        and "POWERING_UP" in pair.node.state
         and name not in world.launching
         and not (world.blind and names_stranger(world, pair.node))
     }

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from slurm_burst.plan.actions import Action, AllowRequeue, ChangeNode, Follow
+from slurm_burst.plan.actions import Action, AllowRequeue, ChangeNode, Comment, Follow
 from slurm_burst.plan.memory import Requeue
 from slurm_burst.plan.pairs import set_by_admin
 from slurm_burst.plan.world import World
@@ -15,6 +15,14 @@ _NEXT_UP = 200
 
 def our_reason(why: str) -> str:
     return printable(OURS + why)
+
+
+def comment(job: Job, why: str) -> Iterator[Action]:
+    """Ours goes after whatever else the AdminComment holds. An empty `why` removes it."""
+    kept = job.comment.partition(OURS)[0].rstrip()
+    text = f"{kept} {our_reason(why)}".strip() if why else kept
+    if text != job.comment:
+        yield Comment(job, text)
 
 
 def fail_node(node: Node, why: str) -> Iterator[Action]:
@@ -41,6 +49,8 @@ def follow(
     retry_at: float = 0.0,
 ) -> Iterator[Action]:
     """Goes with failing one of the job's nodes."""
+    if not job.batch:
+        yield from comment(job, why)  # it is about to end, and Slurm takes no comment after that
     earlier = world.memory.requeues.get(str(job.id))
     if earlier and not earlier.settled:
         resources = tuple(sorted({*resources, *earlier.resources}))

@@ -92,7 +92,12 @@ def _probes(world: World, pairs: Mapping[str, Pair], supply: Supply) -> set[str]
         if supply.probe_due(resource) and not _unsupplied(world, supply, resource):
             own = [pairs[name] for name in resource.node_names if name in pairs]
             free = [p for p in own if p.phase is Phase.OFF and not p.tracked and not set_by_admin(p.node)]
-            if free and not any(pair.phase is Phase.WAKING for pair in own):
+            trying = (
+                p.phase is Phase.WAKING
+                or (p.tracked and not p.tracked.registered_at and not p.tracked.retired)
+                for p in own
+            )
+            if free and not any(trying):
                 probes.add(free[0].node.name)
     return probes
 

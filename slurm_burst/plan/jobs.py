@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
-from slurm_burst.plan.actions import Action, Comment, Follow, StartJobAfter
-from slurm_burst.plan.failing import our_reason
+from slurm_burst.plan.actions import Action, Follow, StartJobAfter
+from slurm_burst.plan.failing import comment
 from slurm_burst.plan.memory import Requeue
 from slurm_burst.plan.supply import Obstacle
 from slurm_burst.plan.world import World
@@ -18,14 +18,6 @@ _COMMENTS_PER_PASS = 500
 _WAITING_FOR_NODES = ("Resources", "ReqNodeNotAvail", "Nodes required", "Priority", "None")
 
 
-def comment(job: Job, why: str) -> Iterator[Action]:
-    """Ours goes after whatever else the AdminComment holds. An empty `why` removes it."""
-    kept = job.comment.partition(OURS)[0].rstrip()
-    text = f"{kept} {our_reason(why)}".strip() if why else kept
-    if text != job.comment:
-        yield Comment(job, text)
-
-
 def follow_requeues(world: World, held: Mapping[str, Obstacle]) -> Iterator[Action]:
     for requeue in world.memory.requeues.values():
         if requeue.settled:
@@ -34,8 +26,6 @@ def follow_requeues(world: World, held: Mapping[str, Obstacle]) -> Iterator[Acti
             continue
         job = world.jobs.get(requeue.job)
         if job is None or not (job.active or job.state in ("PENDING", "COMPLETING")):
-            if job and not job.batch:
-                yield from comment(job, requeue.words)
             yield Follow(requeue.job, replace(requeue, settled=True))
         elif job.state == "PENDING":
             yield from comment(job, requeue.words)

@@ -9,8 +9,7 @@ from slurm_burst.config.model import Resource
 from slurm_burst.plan.actions import Action, ChangeNode, Retire, StartLaunch
 from slurm_burst.plan.budget import Charge, needed_until
 from slurm_burst.plan.demand import Demand, gather
-from slurm_burst.plan.failing import fail_node, follow, our_reason
-from slurm_burst.plan.jobs import comment
+from slurm_burst.plan.failing import comment, fail_node, follow, our_reason
 from slurm_burst.plan.memory import Launch
 from slurm_burst.plan.pacing import Pace, is_small
 from slurm_burst.plan.pairs import Pair, Phase, Stage

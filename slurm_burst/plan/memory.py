@@ -15,6 +15,7 @@ class Tracked:
     resource: str = ""
     node: str = ""
     job: int = 0  # the multi-node job that it was launched for
+    waiting: tuple[int, ...] = ()  # the jobs on its node when it was bound
     price: float | None = None
     bound_at: float = 0.0
     registered_at: float = 0.0

@@ -10,11 +10,15 @@ from slurm_burst.plan.world import World
 from slurm_burst.slurm.types import OURS, Node
 
 # Slurm's words for a node that it failed by itself. The last two are left over from a power-down.
+# A failed prolog or epilog is not here: that is the site's own verdict on a node.
 _SLURMS_REASONS = (
     "Not responding",
     "ResumeTimeout reached",
     "Node unexpectedly rebooted",
     "reboot timed out",
+    "Kill task failed",
+    "Duplicate jobid",
+    "batch job complete failure",
     "POWER_DOWN_ASAP",
     "Powered down",
 )
@@ -68,7 +72,6 @@ def phase_of(node: Node) -> Phase:
     if "POWERING_DOWN" in state:
         return Phase.STOPPING
     if "DOWN" not in state and "INVALID_REG" not in state:
-        # A job's nodes all wake together, though ResumeRate may let Slurm resume only some at a time.
         if "POWERING_UP" in state or ("POWERED_DOWN" in state and node.busy):
             return Phase.WAKING
     if "POWER_DOWN" in state and not node.busy:

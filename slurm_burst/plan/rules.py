@@ -158,6 +158,10 @@ def reject(world: World, pair: Pair) -> Iterator[Action]:
     yield Retire(tracked.id, why, failed_boot=not tracked.registered_at)
     for job in world.jobs_on(node):
         yield from follow(world, job, why, waits_for=(tracked.id,) if job.state != "CONFIGURING" else ())
+    # Slurm itself requeues the jobs of a booting node that it refuses.
+    for id in () if tracked.registered_at else tracked.waiting:
+        if (waiting := world.jobs.get(id)) and waiting.state in ("PENDING", "COMPLETING"):
+            yield from follow(world, waiting, why)
     yield from fail_node(node, why)
 
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from pydantic import ValidationError
 
 from slurm_burst.cli import main
-from slurm_burst.node.script import EC2_USER_DATA_LIMIT, render
+from slurm_burst.node.script import USER_DATA_LIMIT, render
 from slurm_burst.node.settings import NodeSetup
 
 EVERYTHING = NodeSetup(
@@ -32,7 +32,7 @@ def test_the_script_and_the_agent_in_it_pass_shellcheck(setup):
 
 
 def test_it_leaves_room_in_ec2s_user_data_and_omits_unused_parts():
-    assert len(render(EVERYTHING).encode()) < EC2_USER_DATA_LIMIT - 2048
+    assert len(render(EVERYTHING).encode()) < USER_DATA_LIMIT - 2048
     for word in ("mdadm", "secretsmanager", "secretmanager", "mountpoint", "timeout -k", "hostnamectl"):
         assert word in render(EVERYTHING)
         assert word not in render(NodeSetup(hostname="cloud"))

@@ -7,7 +7,7 @@ from slurm_burst.backends.ec2 import user_data
 from slurm_burst.backends.ec2.policy import permissions
 from slurm_burst.backends.ec2.settings import Ec2Source, Ec2Template, RootVolume
 from slurm_burst.backends.interface import Finding, Use
-from slurm_burst.node.script import EC2_USER_DATA_LIMIT
+from slurm_burst.node.script import USER_DATA_LIMIT
 
 __all__ = ["check", "permissions"]
 
@@ -64,8 +64,8 @@ def _tags(source: Ec2Source) -> Iterator[Finding]:
 
 
 def _template(use: Use, source: Ec2Source, template: Ec2Template) -> Iterator[Finding]:
-    if (size := len(user_data.pack(use.node_script))) > EC2_USER_DATA_LIMIT:
-        problem = f"the node script is {size} bytes even compressed, and EC2 takes {EC2_USER_DATA_LIMIT}"
+    if (size := len(user_data.pack(use.node_script))) > USER_DATA_LIMIT:
+        problem = f"the node script is {size} bytes even compressed, and EC2 takes {USER_DATA_LIMIT}"
         yield Finding("error", ("template",), problem, "move long scripts into the image or onto a mount")
     if "UserData" in template.overrides:
         problem = "UserData would replace the node script"

@@ -3,13 +3,13 @@
 import base64
 import gzip
 
-from slurm_burst.node.script import EC2_USER_DATA_LIMIT
+from slurm_burst.node.script import USER_DATA_LIMIT
 
 
 def pack(script: str) -> bytes:
     """Compressed only where it has to be. cloud-init unpacks it."""
     plain = script.encode()
-    return plain if len(plain) <= EC2_USER_DATA_LIMIT else gzip.compress(plain, mtime=0)
+    return plain if len(plain) <= USER_DATA_LIMIT else gzip.compress(plain, mtime=0)
 
 
 def encode(script: str) -> str:

@@ -1,5 +1,5 @@
 # From an instance id to a registered slurmd.
-telling='munge|credential|authenticat|version|clock|fatal'
+telling='munge|credential|authenticat|protocol.version|incompatible|clock|fatal'
 
 # report_late SINCE STEP LOG: once, and the caller keeps trying.
 report_late() {
@@ -79,8 +79,12 @@ run_slurmd() {
         esac
         set -- --instance-id "$id" --instance-type "${type##*/}" "$@"
     fi
-    # With -b on a restart, slurmctld would take it for a reboot and kill the node's jobs.
-    [ -e "$run/slurmd.pid" ] || set -- -b "$@"
+    # Slurm ignores a host that booted before it asked for the node, as only a stand-in's does: -b fakes a boot.
+    # Not elsewhere, since its rounding can later pass for a reboot, which kills the node's jobs.
+    if [ "$root${SLURM_BURST_INSTANCE_ID-}${SLURM_BURST_METADATA_URL-}" ] && [ ! -e "$run/slurmd.pid" ]; then
+        [ "$cloud" = local ] && sleep 1
+        set -- -b "$@"
+    fi
     # `&` makes a shell ignore SIGINT and SIGQUIT, and jobs would inherit that.
     unblock=--default-signal
     env $unblock true 2>/dev/null || unblock=

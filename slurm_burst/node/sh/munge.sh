@@ -24,6 +24,7 @@ munge_key() {
     done
     file=$root/etc/munge/munge.key
     umask 077
+    true >"$file.new" || return
     if ! printf %s "$key" | base64 -d >"$file.new" || [ "$(wc -c <"$file.new")" -lt 32 ]; then
         rm -f "$file.new"
         echo "$2 does not hold a key of 32 bytes or more, as binary or base64"

@@ -1,0 +1,67 @@
+"""Which part may know of which."""
+
+import ast
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import slurm_burst
+
+ROOT = Path(slurm_burst.__file__).parent
+SDKS = {"boto3", "botocore", "google", "pyslurm"}
+PURE = {"collections", "dataclasses", "datetime", "enum", "functools", "hashlib", "typing"}
+SEAMS = ("plan", "backends.types", "backends.source", "slurm.types", "config.model", "text")
+
+
+def imports(path):
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield node.module
+
+
+def loaded_by(*modules):
+    script = f"import sys, {', '.join(modules)}; print(*sys.modules)"
+    return {
+        name.partition(".")[0]
+        for name in subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    }
+
+
+def test_the_planner_imports_no_io():
+    allowed = tuple(f"slurm_burst.{seam}" for seam in SEAMS)
+    found = {name for path in ROOT.glob("plan/*.py") for name in imports(path)}
+    assert {
+        name for name in found if name.partition(".")[0] not in PURE and not name.startswith(allowed)
+    } == set()
+
+
+@pytest.mark.parametrize("module", ["slurm_burst.hook", "slurm_burst.sync", "slurm_burst.cli.status"])
+def test_what_must_start_quickly_loads_no_sdk_and_no_pydantic(module):
+    assert loaded_by(module) & {*SDKS, "pydantic", "structlog"} == set()
+
+
+def test_the_daemon_loads_an_sdk_only_when_it_needs_that_cloud():
+    assert loaded_by("slurm_burst.daemon.service") & SDKS - loaded_by("os") == set()
+
+
+def test_nothing_above_the_backends_names_a_cloud():
+    """The node script runs inside the clouds, and the demo sets up the local one."""
+    naming = re.compile(r"(?i)(?<![a-z])(aws|ec2|gcp|gce|boto3?|google)(?![a-z])|backends\.local")
+    found = []
+    for path in ROOT.rglob("*.py"):
+        if path.relative_to(ROOT).parts[0] in ("backends", "node", "demo"):
+            continue
+        tree = ast.parse(path.read_text())
+        docs = {id(node.value) for node in ast.walk(tree) if isinstance(node, ast.Expr)}
+        words = [*imports(path)]
+        for node in ast.walk(tree):
+            if isinstance(node, ast.Constant) and id(node) not in docs:
+                words.append(str(node.value))
+            words += [getattr(node, field) for field in ("id", "attr", "name") if getattr(node, field, None)]
+        found += [f"{path.name}: {word}" for word in words if naming.search(str(word))]
+    assert found == []
