@@ -82,6 +82,13 @@ def wait_until_free(site, node):
     site.wait_for_node(node, "IDLE", "POWERED_DOWN", without=("DRAIN",))
 
 
+def warm_up(site, nodes):
+    """Before slurmctld restarts under a job. `slurmd -b`, which only test machines use, is vague by a second
+    about its boot time, and Slurm takes a boot after the node's last answer for a reboot.
+    """
+    site.srun(f"--nodes={nodes}", "sleep", "2")
+
+
 def submit_long_job(site, *options):
     """Each run notes the name of its first node, and goes on until `finish`."""
     script = (

@@ -154,7 +154,6 @@ def test_no_secret_reaches_user_data_metadata_tags_logs_or_the_journal(site):
     aws = ec2.source(template={"image": ec2.image, "instance_profile": "nodes"})
     config = queues(aws=resource(aws), gcp=resource(gce.managed_source()))
     config["node"] = {"munge_key": {"aws": "munge", "gcp": f"projects/{gce.project}/secrets/munge"}}
-    config["node"]["boot_scripts"] = ['mkdir -p "$SLURM_BURST_ROOT/etc/munge"']
     site.start(config, daemon=False)
     site.burst("templates", "apply")
     site.start_daemon()

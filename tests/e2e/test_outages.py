@@ -15,11 +15,13 @@ from tests.e2e.steps import (
     status,
     submit_long_job,
     wait_for_run,
+    warm_up,
 )
 
 
 def test_an_outage_of_the_controller_and_then_of_the_daemon_costs_no_job(site):
-    site.start(queues(q=resource(site.ec2.source())), settings={"MessageTimeout": 2})
+    site.start(queues(6, q=resource(site.ec2.source())), settings={"MessageTimeout": 2})
+    warm_up(site, 2)
     job = submit_long_job(site, "--nodes=2")
     wait_for_run(site, job)
     site.stop_slurmctld()

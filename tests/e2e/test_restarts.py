@@ -25,6 +25,7 @@ from tests.e2e.steps import (
     status,
     submit_long_job,
     wait_for_run,
+    warm_up,
 )
 
 
@@ -137,7 +138,8 @@ def test_history_is_bounded(site):
 
 def test_the_backups_daemon_stands_by_and_takes_over_running_and_booting_nodes(site):
     ec2 = site.ec2
-    site.start(queues(q=resource(ec2.source())), backup=True, settings={"MessageTimeout": 4})
+    site.start(queues(6, q=resource(ec2.source())), backup=True, settings={"MessageTimeout": 4})
+    warm_up(site, 1)
     running = submit_long_job(site)
     wait_for_run(site, running)
     boot = ec2.on_boot

@@ -1,11 +1,14 @@
 """Gives a stand-in's machines a life: each boots the real node script, which starts a real slurmd."""
 
 import threading
+import time
 
 from slurm_burst.backends.local.machine import Machine
 from slurm_burst.node.script import render
 from slurm_burst.node.settings import NodeSetup
 
+# Slurm ignores a slurmd that seems to have booted before the resume, and `slurmd -b` can seem 1 s older.
+SHORTEST_BOOT = 1.1
 FAILING_SCRIPT = "echo 'slurm-burst: FAILED: mount /home: mount.nfs: Connection timed out'; exit 1"
 
 
@@ -46,9 +49,11 @@ class Machines:
             "SLURM_BURST_SECRETS_URL": url,
             **self.environment,
         }
+        delay = max(self.boot_delay, round(machine.created_at + SHORTEST_BOOT - time.time(), 3))
         with self._lock:
             if not self._closed.is_set():
-                self.guest(machine).boot(script, environment, self.boot_delay)
+                (self.guest(machine).home / "etc/munge").mkdir(parents=True, exist_ok=True)
+                self.guest(machine).boot(script, environment, delay)
                 self._on[machine.id] = machine
 
     def halt(self, machine):
