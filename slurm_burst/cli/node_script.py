@@ -21,8 +21,8 @@ def command(resource: str | None, config_path: str) -> None:
     click.echo(script, nl=False)
     if len(script) > USER_DATA_LIMIT:
         click.echo(
-            f"Warning: {len(script):,} bytes is more than the {USER_DATA_LIMIT:,} that a launch template allows for "
-            "user data. Put long scripts on the image or on a mount, and name them by path.",
+            f"Warning: {len(script):,} bytes is more than the {USER_DATA_LIMIT:,} that a launch template "
+            "takes as user data. Put long scripts on the image or on a mount, and name them by path.",
             err=True,
         )
 
