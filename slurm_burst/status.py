@@ -23,7 +23,7 @@ def read_status(state_dir: Path) -> dict[str, Any]:
         status: dict[str, Any] = json.loads((state_dir / STATUS_NAME).read_bytes())
         silence = time.time() - (state_dir / STATUS_NAME).stat().st_mtime
     except (FileNotFoundError, ValueError):
-        status, silence = {"daemon": {"running": False}, "problems": {}}, 0
+        status, silence = _never_published(), 0
     except OSError as error:
         raise BurstError(f"cannot read the daemon's status: {error}") from error
     daemon, problems = status["daemon"], status["problems"]
@@ -46,7 +46,28 @@ def read_status(state_dir: Path) -> dict[str, Any]:
 def read_nodes(state_dir: Path) -> list[dict[str, Any]]:
     """Every node that is not simply off."""
     path = state_dir / NODES_NAME
-    return list(json.loads(path.read_bytes())) if path.exists() else []
+    try:
+        return list(json.loads(path.read_bytes()))
+    except (FileNotFoundError, ValueError):
+        return []
+    except OSError as error:
+        raise BurstError(f"cannot read {path}: {error.strerror}; PrivateData=nodes hides it") from error
+
+
+def _never_published() -> dict[str, Any]:
+    return {
+        "cluster": "",
+        "daemon": {"running": False},
+        "paused": "",
+        "problems": {},
+        "instances": None,
+        "foreign_instances": None,
+        "launches_in_flight": None,
+        "resources": {},
+        "backoffs": [],
+        "spend": {},
+        "recent_errors": [],
+    }
 
 
 def _exists(pid: int) -> bool:

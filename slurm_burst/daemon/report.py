@@ -13,6 +13,7 @@ from slurm_burst.daemon.engine import Engine, Pass
 from slurm_burst.daemon.post import Post
 from slurm_burst.files import write_atomically
 from slurm_burst.journal.events import Event
+from slurm_burst.oncall.privacy import ALL_PRIVATE, without_jobs
 from slurm_burst.plan.pairs import Pair, Phase, set_by_admin
 from slurm_burst.status import NODES_NAME, STATES, STATUS_NAME
 from slurm_burst.text import counted
@@ -39,7 +40,7 @@ def _node_row(pair: Pair) -> dict[str, Any]:
         "node": node.name,
         "resource": pair.resource.id if pair.resource else "",
         "state": state_of(pair),
-        "reason": node.reason if node.out_of_service else "",
+        "reason": without_jobs(node.reason) if node.out_of_service else "",
     }
     if not tracked:
         return row
@@ -71,14 +72,16 @@ class Reporter:
         self._started_at = engine.context.now
         self._published: tuple[object, ...] = ()
         self._published_at = -math.inf
-        self._rows: list[dict[str, Any]] | None = None
+        self._rows: tuple[int, list[dict[str, Any]]] | None = None
+        self.private = ALL_PRIVATE
         self.due = math.inf
         self.latest: dict[str, Any] = {}
         self._summary = "starting"
         ports, log = engine.context.ports, engine.context.ports.log
 
         def remember(event: Event) -> None:
-            if event.level != "info":
+            # A requeue is a job's own story, and the refusal or loss behind it is an event too.
+            if event.level != "info" and event.kind != "requeued":
                 self._errors.append(event)
             log(event)
 
@@ -119,9 +122,15 @@ class Reporter:
         rows = [
             _node_row(pair) for pair in pairs if pair.tracked or state_of(pair) not in ("off", "set aside")
         ]
-        if rows != self._rows:
-            write_atomically(self._post.state_dir / NODES_NAME, json.dumps(rows).encode())
-            self._rows = rows
+        mode = 0o600 if "nodes" in self.private else 0o644
+        if (mode, rows) != self._rows or not (self._post.state_dir / NODES_NAME).exists():
+            write_atomically(self._post.state_dir / NODES_NAME, json.dumps(rows).encode(), mode)
+            self._rows = (mode, rows)
+
+    def _public_nodes(self, event: Event) -> str:
+        """The nodes of a job's launch would show its size and place."""
+        hidden = "nodes" in self.private or (event.jobs and "jobs" in self.private)
+        return "" if hidden else hostlist.fold(event.nodes)[:200]
 
     def _status(self, running: bool) -> dict[str, Any]:
         engine, context = self._engine, self._engine.context
@@ -148,14 +157,14 @@ class Reporter:
                 "last_pass_seconds": last.seconds if last else None,
             },
             "paused": memory.paused,
-            "problems": problems,
+            "problems": {subject: without_jobs(text) for subject, text in problems.items()},
             "instances": len(billing),
             "foreign_instances": sum(engine.observer.foreign.values()),
             "launches_in_flight": len(memory.calling),
             "resources": {
                 id: {
                     "nodes": {state: counts.get(id, Counter())[state] for state in STATES},
-                    "set_aside": str(last.plan.set_aside.get(id, "")) if last else "",
+                    "set_aside": without_jobs(str(last.plan.set_aside.get(id, ""))) if last else "",
                 }
                 for id in (*config.resources, *counts.keys() - config.resources.keys())
             },
@@ -166,7 +175,7 @@ class Reporter:
                     "type": backoff.offering.type if backoff.offering else "",
                     "zone": backoff.offering.zone if backoff.offering else "",
                     "cause": backoff.cause.value,
-                    "words": backoff.words,
+                    "words": without_jobs(backoff.words),
                     "size": backoff.size,
                     "until": backoff.until,
                 }
@@ -184,7 +193,7 @@ class Reporter:
                 for scope, budget in [("", config.budget), *((n, q.budget) for n, q in config.queues.items())]
             },
             "recent_errors": [
-                {"at": event.at, "text": event.text, "nodes": hostlist.fold(event.nodes)[:200]}
+                {"at": event.at, "text": without_jobs(event.text), "nodes": self._public_nodes(event)}
                 for event in self._errors
             ],
         }

@@ -16,7 +16,10 @@ from slurm_burst.config.load import ConfigError, parse_config, read_config
 from slurm_burst.config.locate import LAST_GOOD_NAME
 from slurm_burst.config.model import Config
 from slurm_burst.daemon import wiring
-from slurm_burst.daemon.engine import Engine
+from slurm_burst.daemon.engine import Engine, Pass
+from slurm_burst.daemon.enquiries import Enquiries
+from slurm_burst.daemon.ledger import Ledger
+from slurm_burst.daemon.metrics import Exporter
 from slurm_burst.daemon.post import Post
 from slurm_burst.daemon.report import Reporter
 from slurm_burst.daemon.requests import Request
@@ -24,7 +27,9 @@ from slurm_burst.files import write_atomically
 from slurm_burst.gate.keeper import Gatekeeper
 from slurm_burst.journal.events import JOURNAL_NAME
 from slurm_burst.journal.store import Journal
+from slurm_burst.oncall.privacy import private_data
 from slurm_burst.slurm.connect import connect
+from slurm_burst.slurm.types import SlurmError
 
 _REQUEST = TypeAdapter(Request)
 _HEARTBEAT = 10
@@ -58,6 +63,9 @@ class Service:
             wiring.real_ports(config, config_path, journal, self._threads), config, journal.load()
         )
         self._reporter = Reporter(self._engine, post)
+        self._enquiries = Enquiries(post.state_dir)
+        self._exporter = Exporter(self._engine, lambda: self._reporter.latest) if config.metrics else None
+        self._engine.on_pass += [Ledger(self._engine.context).note, self._follow_private_data]
         self._engine.context.problem("config", complaint)
 
     def run(self, once: bool) -> None:
@@ -70,6 +78,8 @@ class Service:
             gate = stack.enter_context(closing(Gatekeeper(post.state_dir, self._want_pass)))
             engine.on_pass.append(lambda done: gate.update(done.world.nodes, done.world.now))
             engine.hurry = lambda: gate.waiting
+            stack.enter_context(closing(self._enquiries))
+            self._listen()
             _notify("READY=1")
             self._loop(once)
 
@@ -83,6 +93,7 @@ class Service:
                 if self._reloading:
                     self._reload()
                 self._threads.deliver()
+                self._listen()
                 due = engine.step()
                 engine.context.problem("daemon", "")
             except Exception as error:
@@ -101,6 +112,18 @@ class Service:
             if post.wait(min(due, limit) - now):
                 engine.context.changed = True
                 self._collect_requests()
+
+    def _listen(self) -> None:
+        """Neither is worth stopping for, so one that fails is a problem and is tried again."""
+        context = self._engine.context
+        context.problem("users' why", self._enquiries.listen())
+        if self._exporter and context.config.metrics:
+            context.problem("metrics", self._exporter.serve(context.config.metrics))
+
+    def _follow_private_data(self, done: Pass) -> None:
+        with suppress(SlurmError):
+            private = private_data(self._engine.context.ports.slurm.settings())
+            self._reporter.private = self._enquiries.private = private
 
     def _leave(self) -> bool:
         """From now on a hook starts a new daemon. One that has just knocked must not be missed."""

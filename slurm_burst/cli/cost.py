@@ -1,0 +1,47 @@
+import time
+from pathlib import Path
+
+import click
+
+from slurm_burst.cli._options import config_option
+from slurm_burst.config import light
+from slurm_burst.errors import BurstError
+from slurm_burst.journal import reader
+from slurm_burst.journal.costs import GROUPS
+from slurm_burst.oncall import cost
+from slurm_burst.oncall.moments import moment
+
+_DEAREST = 20
+
+
+@click.command()
+@click.option("--by", type=click.Choice(GROUPS), default="queue", show_default=True)
+@click.option("--since", metavar="TIME", help="2027-03-14, 2027-03-14T09:30 or 7d. Default: this month.")
+@click.option("--until", metavar="TIME", help="Up to and not including. Default: now.")
+@click.option(
+    "--limit",
+    type=click.IntRange(0),
+    default=_DEAREST,
+    show_default=True,
+    help="With --by job: list this many of the dearest and sum up the rest. 0 lists all.",
+)
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@click.option("--csv", "as_csv", is_flag=True, help="Print CSV.")
+@config_option
+def command(
+    by: str, since: str | None, until: str | None, limit: int, as_json: bool, as_csv: bool, config_path: str
+) -> None:
+    """Report what instances cost, with boot, idle and failed-launch waste apart.
+
+    The figures are compute-only estimates. Days, and times without a zone, are in UTC.
+    """
+    if as_json and as_csv:
+        raise click.UsageError("give --json or --csv, not both")
+    now = time.time()
+    end = min(now, moment(until, now, utc=True)) if until else now
+    start = moment(since or time.strftime("%Y-%m", time.gmtime(max(0, end - 1))), now, utc=True)
+    if start >= end:
+        raise BurstError("the period is empty: --since must be in the past, and before --until")
+    with reader.reading(Path(light.state_dir(config_path))) as db:
+        report = cost.report(db, by, max(0, start), end, limit)
+    click.echo((cost.as_json if as_json else cost.as_csv if as_csv else cost.as_table)(report), nl=False)

@@ -1,0 +1,54 @@
+"""Feeds the journal's ledger from each pass."""
+
+import math
+import sqlite3
+from collections.abc import Mapping
+from functools import partial
+
+from slurm_burst.daemon.context import Context
+from slurm_burst.daemon.engine import Pass
+from slurm_burst.journal import books, runs
+from slurm_burst.slurm.types import Job
+
+_PRUNE_INTERVAL = 3600
+
+
+class Ledger:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._known: dict[int, Job] | None = None
+        self._pruned_at = -math.inf
+
+    def note(self, done: Pass) -> None:
+        journal, now = self._context.ports.journal, done.world.now
+        if done.jobs is not None:
+            self._note_jobs(done.jobs, done.world.nodes, now)
+        if now - self._pruned_at >= _PRUNE_INTERVAL:
+            self._pruned_at = now
+            journal.write(partial(books.prune, before=now - self._context.config.sync.history))
+        journal.write(partial(books.settle, now=now))
+
+    def _note_jobs(self, jobs: Mapping[int, Job], our_nodes: Mapping[str, object], now: float) -> None:
+        known, first = self._known or {}, self._known is None
+        ours = {
+            id: job
+            for id, job in jobs.items()
+            if job.state != "PENDING" and job.started_at and not our_nodes.keys().isdisjoint(job.nodes)
+        }
+        changed = [job for id, job in ours.items() if known.get(id) != job]
+        # What was open when the last daemon stopped is in the journal only.
+        left = jobs.keys() if first else {id for id, job in known.items() if ours.get(id) != job}
+        submitted = {id: jobs[id].submitted_at if id in jobs else None for id in left}
+        # A completing job may show none of our nodes, and is followed until it shows them again or leaves.
+        self._known = ours | {
+            id: job for id, job in known.items() if id not in ours and submitted[id] == job.submitted_at
+        }
+
+        def write(db: sqlite3.Connection) -> None:
+            ids = runs.open_jobs(db) if first else submitted
+            runs.close_vanished(db, {id: submitted.get(id) for id in ids}, now)
+            runs.record(db, changed)
+            if ours or known:
+                runs.note_read(db, now)
+
+        self._context.ports.journal.write(write)

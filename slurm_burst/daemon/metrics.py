@@ -1,0 +1,105 @@
+"""Prometheus metrics. Like status.json, which most come from, they name no job and no user."""
+
+from collections import Counter as Tally
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from prometheus_client import CollectorRegistry, Counter, Histogram, start_http_server
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+from slurm_burst.config.model import Metrics
+from slurm_burst.daemon.engine import Engine, Pass
+from slurm_burst.journal.events import Event
+from slurm_burst.plan.actions import Registered
+
+_PREFIX = "slurm_burst_"
+_BOOT_BUCKETS = (15, 30, 45, 60, 90, 120, 180, 300, 600, 1200)
+# Counted from zero, or a rate would miss the first.
+_ALERTING = (("boot failed", "warning"), ("refused", "warning"), ("breaker", "error"), ("stuck", "error"))
+_SPEND = {
+    "per_hour": ("spend_per_hour", "What the priced instances cost in an hour."),
+    "this_month": ("spend_this_month", "What they have cost in this UTC month."),
+    "budget_per_hour": ("budget_per_hour", "The hourly budget, where one is set."),
+    "budget_per_month": ("budget_per_month", "The monthly budget, where one is set."),
+    "unpriced_instances": ("unpriced_instances", "Instances whose price is unknown."),
+}
+
+
+class Exporter(Collector):
+    def __init__(self, engine: Engine, status: Callable[[], dict[str, Any]]) -> None:
+        self._context, self._status = engine.context, status
+        self._registry = registry = CollectorRegistry()
+        self._events = Counter(
+            f"{_PREFIX}events", "Events in the journal.", ["kind", "level"], registry=registry
+        )
+        self._boots = Histogram(
+            f"{_PREFIX}boot_seconds",
+            "From the launch to slurmd's registration.",
+            ["resource"],
+            buckets=_BOOT_BUCKETS,
+            registry=registry,
+        )
+        for labels in _ALERTING:
+            self._events.labels(*labels)
+        registry.register(self)
+        self._serving = False
+        log = engine.context.ports.log
+
+        def count(event: Event) -> None:
+            self._events.labels(event.kind, event.level).inc()
+            log(event)
+
+        engine.context.ports.log = count
+        engine.on_pass.append(self._time_boots)
+
+    def serve(self, settings: Metrics) -> str:
+        """Starts unless it has. Returns what went wrong."""
+        if not self._serving:
+            try:
+                start_http_server(settings.port, settings.address, self._registry)
+            except OSError as error:
+                return f"cannot listen on {settings.address} port {settings.port}: {error}"
+            self._serving = True
+        return ""
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        if not (status := self._status()):
+            return
+        daemon, resources = status["daemon"], status["resources"]
+        for name, meaning, value in (
+            ("standby", "1 while the other controller is in charge.", daemon["role"] == "standby"),
+            ("slurm_up", "0 while slurmctld does not answer.", daemon["role"] != "no controller"),
+            ("last_pass_timestamp_seconds", "When the last pass began.", daemon["last_pass_at"]),
+            ("last_pass_duration_seconds", "Its time to read Slurm and plan.", daemon["last_pass_seconds"]),
+            ("paused", "1 while an admin has paused launches.", bool(status["paused"])),
+            ("instances", "Instances that are billing.", status["instances"]),
+            ("launches_in_flight", "Launches that await an answer.", status["launches_in_flight"]),
+        ):
+            yield _gauge(name, meaning, (), {(): value})
+        problems = {(subject,): 1 for subject in status["problems"]}
+        yield _gauge("problem", "1 for each problem that `status` shows.", ("subject",), problems)
+        nodes = {(id, state): n for id, each in resources.items() for state, n in each["nodes"].items()}
+        yield _gauge("nodes", "Nodes by state.", ("resource", "state"), nodes)
+        aside = {(id,): bool(each["set_aside"]) for id, each in resources.items()}
+        yield _gauge("set_aside", "1 while a resource cannot launch.", ("resource",), aside)
+        backoffs = Tally((backoff["resource"], backoff["cause"]) for backoff in status["backoffs"])
+        yield _gauge("backoffs", "Offerings that are avoided.", ("resource", "cause"), backoffs)
+        for key, (name, meaning) in _SPEND.items():
+            scopes = {(f"queue/{q}" if q else "cluster",): spend[key] for q, spend in status["spend"].items()}
+            yield _gauge(name, meaning, ("scope",), scopes)
+
+    def _time_boots(self, done: Pass) -> None:
+        for action in done.plan.actions:
+            if isinstance(action, Registered) and (tracked := self._context.memory.instances.get(action.id)):
+                # One that was taken over has been up for long.
+                if tracked.since >= self._status().get("daemon", {}).get("started_at", done.world.now):
+                    self._boots.labels(tracked.resource).observe(tracked.registered_at - tracked.since)
+
+
+def _gauge(name: str, meaning: str, labels: tuple[str, ...], values: dict[Any, Any]) -> GaugeMetricFamily:
+    family = GaugeMetricFamily(_PREFIX + name, meaning, labels=labels)
+    for key, value in values.items():
+        if value is not None:
+            family.add_metric(key, float(value))
+    return family

@@ -1,0 +1,99 @@
+"""Records each run of the jobs that Slurm shows. Slurm itself keeps only a job's latest."""
+
+import sqlite3
+from collections.abc import Iterable, Mapping
+
+from slurm_burst import hostlist
+from slurm_burst.journal import books
+from slurm_burst.slurm.types import Job
+
+# A job in one of these may have ended while its nodes were booting.
+_CUT_SHORT = ("COMPLETING", "CANCELLED", "NODE_FAIL", "BOOT_FAIL", "PREEMPTED", "DEADLINE", "REQUEUED")
+
+
+def record(db: sqlite3.Connection, jobs: Iterable[Job]) -> None:
+    """These jobs have, or last had, some of our nodes."""
+    for job in jobs:
+        last = db.execute(
+            "SELECT submitted_at, born, user, restarts, nodes, allocated_at, started_at, ended_at FROM runs"
+            " WHERE job = ? AND submitted_at <= ? ORDER BY submitted_at DESC LIMIT 1",
+            (job.id, job.submitted_at),
+        ).fetchone()
+        if last and last[0] == job.submitted_at:
+            _update(db, job, *last[4:])
+        else:
+            requeued = last and job.restarts and last[2] == job.user and last[3] <= job.restarts
+            _insert(db, job, born=last[1] if requeued else job.submitted_at)
+
+
+def close_vanished(db: sqlite3.Connection, submitted: Mapping[int, float | None], now: float) -> None:
+    """Ends open runs whose end was not seen. By job: its submit time now, or None if Slurm forgot it."""
+    (seen_at,) = db.execute("SELECT jobs_read_at FROM books").fetchone()
+    for job, again in submitted.items():
+        # Slurm stamps a new submit time at the requeue.
+        state, end = ("UNKNOWN", seen_at) if again is None else ("REQUEUED", min(now, max(again, seen_at)))
+        if db.execute(
+            "UPDATE runs SET state = ?, ended_at = max(?, coalesce(started_at, allocated_at))"
+            " WHERE job = ? AND +ended_at IS NULL AND submitted_at IS NOT ?",
+            (state, end, job, again),
+        ).rowcount:
+            books.reopen(db, end)
+        if again is not None:
+            db.execute(
+                "UPDATE runs SET state = 'REQUEUED'"
+                " WHERE job = ? AND state = 'COMPLETING' AND submitted_at < ?",
+                (job, again),
+            )
+
+
+def open_jobs(db: sqlite3.Connection) -> list[int]:
+    return [job for (job,) in db.execute("SELECT job FROM runs WHERE ended_at IS NULL")]
+
+
+def note_read(db: sqlite3.Connection, now: float) -> None:
+    db.execute("UPDATE books SET jobs_read_at = ?", (now,))
+
+
+def _end(job: Job) -> float | None:
+    return None if job.active else max(job.ends_at, job.started_at)
+
+
+def _insert(db: sqlite3.Connection, job: Job, born: float) -> None:
+    started_at = None if job.state == "CONFIGURING" else job.started_at
+    db.execute(
+        "INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+        (
+            *(job.id, job.submitted_at, born, job.array_id, job.array_task, job.user, job.account),
+            *(job.restarts, job.state, hostlist.fold(job.nodes), max(1, job.cpus / len(job.nodes))),
+            *(job.started_at, started_at, _end(job)),
+        ),
+    )
+    books.reopen(db, job.started_at)
+
+
+def _update(
+    db: sqlite3.Connection,
+    job: Job,
+    nodes: str,
+    allocated_at: float,
+    started_at: float | None,
+    ended_at: float | None,
+) -> None:
+    # Slurm moves the start time when the nodes have booted, so one that has not moved was never a start.
+    unstarted = started_at is None and job.state in _CUT_SHORT and job.started_at == allocated_at
+    start = None if unstarted or job.state == "CONFIGURING" else job.started_at
+    key = (job.id, job.submitted_at)
+    # A completing job shows only the nodes that have yet to finish.
+    if grown := len(job.nodes) > len(hostlist.expand(nodes)):
+        db.execute(
+            "UPDATE runs SET nodes = ?, cpus_per_node = ? WHERE job = ? AND submitted_at = ?",
+            (hostlist.fold(job.nodes), max(1, job.cpus / len(job.nodes)), *key),
+        )
+    db.execute(
+        "UPDATE runs SET state = ?, started_at = ?, ended_at = ? WHERE job = ? AND submitted_at = ?",
+        (job.state, start, _end(job), *key),
+    )
+    if grown or start != started_at:
+        books.reopen(db, min(filter(None, (start, started_at)), default=allocated_at))
+    elif _end(job) != ended_at:
+        books.reopen(db, min(filter(None, (_end(job), ended_at)), default=allocated_at))

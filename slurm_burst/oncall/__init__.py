@@ -1,0 +1,1 @@
+"""What the admin on call sees and types."""

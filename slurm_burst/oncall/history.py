@@ -1,0 +1,118 @@
+"""What the journal knows of one job or node, cut down to what the viewer may see."""
+
+import re
+import sqlite3
+from dataclasses import dataclass, field
+from typing import Any
+
+from slurm_burst import hostlist
+from slurm_burst.journal import reader
+from slurm_burst.journal.costs import Period
+from slurm_burst.journal.events import Event
+from slurm_burst.journal.split import JobKey
+from slurm_burst.oncall.privacy import Viewer
+
+JOB_ID = re.compile(r"([0-9]{1,10})(?:_([0-9]{1,10}))?")
+NODE_NAME = re.compile(r"\w[\w.-]{0,127}", re.ASCII)
+_RUNS = 20
+_EVENTS = 300
+_INSTANCES = 3
+# While a job waits for its nodes, these are part of its story though they name no job.
+_OF_A_BOOT = ("bound", "registered", "boot failed", "console", "retired")
+
+
+@dataclass
+class History:
+    """JSON values only, since it crosses the daemon's socket."""
+
+    # Each has: at, level, kind, text, nodes.
+    steps: list[dict[str, Any]] = field(default_factory=list)
+    user: str = ""
+    state: str = ""
+    last_submitted_at: float = 0.0
+    cost: list[float] | None = None  # an Amount
+    instance: str = ""
+
+    def add(self, at: float, kind: str, text: str, nodes: str = "", level: str = "info") -> None:
+        self.steps.append({"at": at, "level": level, "kind": kind, "text": text, "nodes": nodes})
+
+
+def look_up(db: sqlite3.Connection, subject: str, viewer: Viewer, now: float) -> History:
+    """What is hidden looks the same as what never was."""
+    if match := JOB_ID.fullmatch(subject):
+        history = _of_job(db, int(match[1]), match[2], viewer, now)
+    else:
+        history = _of_node(db, subject, viewer) if viewer.sees("nodes") else History()
+    history.steps.sort(key=lambda step: step["at"])
+    return history
+
+
+def _of_job(db: sqlite3.Connection, id: int, task: str | None, viewer: Viewer, now: float) -> History:
+    cursor = db.cursor()
+    cursor.row_factory = sqlite3.Row
+    which = "array_id = :id AND array_task = :task AND array_task != ''" if task else "job = :id"
+    runs = cursor.execute(
+        f"SELECT * FROM runs WHERE {which} ORDER BY submitted_at DESC LIMIT {_RUNS}", {"id": id, "task": task}
+    ).fetchall()
+    if not runs or not viewer.sees("jobs", runs[0]["user"]):
+        return History()
+    last = runs[0]
+    job = JobKey(last["job"], last["born"])
+    history = History(user=last["user"], state=last["state"], last_submitted_at=last["submitted_at"])
+    history.add(job.born, "submitted", "submitted")
+    since = reader.event_before(db, job.born)
+    events = reader.find_events(db, since, subjects=[f"job:{job.id}"], limit=_EVENTS)
+    own: set[str] = set()
+    for run in runs:
+        if run["born"] == job.born:
+            nodes = hostlist.expand(run["nodes"])
+            own.update(nodes)
+            events |= _boot_events(db, run, nodes, now)
+            _add_run(history, run, events)
+    for _, event in sorted(events.items()):
+        nodes_named = hostlist.fold(name for name in event.nodes if name in own)
+        history.add(event.at, event.kind, viewer.shown(event.text), nodes_named, event.level)
+    if viewer.sees("usage", last["user"]) and any(run["started_at"] for run in runs):
+        # Whole hours come from the books, where a part of one would have to be worked out.
+        end = min(now, (last["ended_at"] or now) // 3600 * 3600 + 3600)
+        history.cost = list(Period(db, job.born // 3600 * 3600, end).job(job))
+    return history
+
+
+def _boot_events(db: sqlite3.Connection, run: sqlite3.Row, nodes: list[str], now: float) -> dict[int, Event]:
+    # Slurm's times are whole seconds, and the daemon sees a registration a moment after Slurm.
+    until = (run["started_at"] or run["ended_at"] or now) + 2
+    after, through = reader.event_before(db, run["allocated_at"]), reader.event_before(db, until)
+    found = reader.find_events(db, after, through, (f"node:{name}" for name in nodes), limit=_EVENTS)
+    return {id: event for id, event in found.items() if event.kind in _OF_A_BOOT}
+
+
+def _add_run(history: History, run: sqlite3.Row, events: dict[int, Event]) -> None:
+    history.add(run["allocated_at"], "allocated", "Slurm gave it nodes", run["nodes"])
+    start, end = run["started_at"], run["ended_at"]
+    if start:
+        booted = (e.at for e in events.values() if e.kind in ("bound", "registered") and e.at < start + 2)
+        start = max([start, *(at + 0.001 for at in booted)])
+        history.add(start, "started", "started")
+    if end:
+        state = {"REQUEUED": "requeued", "UNKNOWN": "last seen; Slurm forgot it while no daemon ran"}
+        text = state.get(run["state"], f"ended: {run['state']}")
+        history.add(max(end + 0.999, start or 0), "ended", text)
+
+
+def _of_node(db: sqlite3.Connection, name: str, viewer: Viewer) -> History:
+    history = History()
+    instances = db.execute(
+        "SELECT launched_at, ended_at, id, type, capacity, cloud, zone, price FROM instances WHERE node = ?"
+        f" ORDER BY launched_at DESC LIMIT {_INSTANCES}",
+        (name,),
+    ).fetchall()
+    if instances and instances[0][1] is None:
+        id, type, capacity, cloud, zone, price = instances[0][2:]
+        rate = "price unknown" if price is None else f"{price:g} per hour"
+        history.instance = f"{id}, {type} {capacity} in {cloud} {zone}, {rate}"
+    if viewer.sees("events"):
+        since = reader.event_before(db, instances[-1][0] - 1) if len(instances) == _INSTANCES else 0
+        for event in reader.find_events(db, since, subjects=[f"node:{name}"], limit=_EVENTS).values():
+            history.add(event.at, event.kind, viewer.shown(event.text), level=event.level)
+    return history

@@ -1,0 +1,158 @@
+"""Tells the story of a job or a node: what Slurm shows now, how it came to that, and what to do."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from slurm_burst import hostlist
+from slurm_burst.errors import BurstError
+from slurm_burst.journal.split import Amount
+from slurm_burst.oncall.advice import advise
+from slurm_burst.oncall.cost import money
+from slurm_burst.oncall.enquiry import history_of
+from slurm_burst.oncall.history import JOB_ID, NODE_NAME, History
+from slurm_burst.oncall.slurm import Slurm
+from slurm_burst.slurm.types import OURS, Job, Node, SlurmError
+from slurm_burst.status import DOWN, STATUS_NAME, read_status
+from slurm_burst.text import clock_time, printable
+
+_STEPS = 16
+_WAITING_FOR_NODES = ("Resources", "ReqNodeNotAvail", "Nodes required", "Priority", "None", "BeginTime")
+_NEXT_TRY = "; next try "
+# What differs between two tries that went the same way.
+_PARTICULARS = re.compile(r"; next try .*|\S*\d\S*\d\S*\d\S*|\d+")
+
+
+def tell(slurm: Slurm, state_dir: Path, subject: str, whole: bool = False) -> list[str]:
+    is_job = bool(JOB_ID.fullmatch(subject))
+    if not is_job and not NODE_NAME.fullmatch(subject):
+        raise BurstError(f"{subject[:60]!r} is neither a job id, such as 12 or 12_3, nor one node's name")
+    notes = []
+    jobs: list[Job] = []
+    node, history = None, History()
+    try:
+        jobs, node = (slurm.job(subject), None) if is_job else ([], slurm.node(subject))
+    except SlurmError as error:
+        notes.append(f"Slurm does not tell its present state: {error}")
+    try:
+        history = history_of(state_dir, subject)
+    except BurstError as error:
+        notes.append(f"this is only what Slurm shows: {error}")
+    if not (jobs or node or history.steps or history.instance):
+        what = f"job {subject} that you may see" if is_job else f"node {subject}"
+        raise BurstError(
+            "; ".join([f"there is no {what}, in Slurm or in the history of cloud nodes", *notes])
+        )
+    if (state_dir / STATUS_NAME).exists() and (status := read_status(state_dir))["health"] == DOWN:
+        notes += (f"{key}: {text}" for key, text in status["problems"].items() if key in ("daemon", "Slurm"))
+    if is_job:
+        lines = _tell_job(slurm, subject, jobs, history, whole)
+    else:
+        lines = _tell_node(subject, node, history, whole)
+    return [*lines, *(_field("Note", note) for note in notes)]
+
+
+def _tell_job(slurm: Slurm, id: str, jobs: list[Job], history: History, whole: bool) -> Iterator[str]:
+    job = next((job for job in jobs if str(job.id) == id), jobs[0] if jobs else None)
+    if job and history.steps and _is_another(job, history):
+        history = History()
+    if job:
+        state = f"{job.state} ({job.reason})" if job.state == "PENDING" else job.state
+        yield printable(f"Job {id} of {job.user} in {','.join(job.partitions)} is {state}.")
+    else:
+        yield printable(f"Job {id} of {history.user} was last {history.state}.")
+    if len(jobs) > 1:
+        states = Counter(each.state for each in jobs if each.state != "PENDING")
+        tasks = [f"{count} {state}" for state, count in states.items()]
+        tasks += ["more PENDING"] * any(each.state == "PENDING" for each in jobs)
+        yield _field("Array", f"{', '.join(tasks)}; ask about {id}_N for one task")
+    if job and not history.steps:
+        history.add(job.submitted_at, "submitted", "submitted")
+        if job.nodes and job.state != "CONFIGURING":
+            history.add(job.started_at, "started", "started", hostlist.fold(job.nodes))
+    yield from _timeline(history, whole)
+    reason = job.comment.partition(OURS)[2] if job else ""
+    if job and job.state == "PENDING":
+        if not reason and job.reason.startswith(_WAITING_FOR_NODES):
+            reason = " | ".join(slurm.our_reasons(job.partitions))
+        yield from _verdict("Waits for", reason or f"Slurm's scheduler ({job.reason}), not for the cloud")
+    elif job and job.state == "CONFIGURING":
+        yield from _verdict("Waits for", reason or f"{hostlist.fold(job.nodes)[:200]} to boot")
+        if not reason:
+            yield from _advice(_last_trouble(history, ("boot failed",)))
+    elif (job.state if job else history.state) not in ("RUNNING", "COMPLETED", "COMPLETING"):
+        if reason := reason or _last_trouble(history, ("requeued", "boot failed", "refused")):
+            yield from _verdict("Trouble", reason.partition(_NEXT_TRY)[0])
+    if history.cost:
+        yield _field("Cost", f"{money(Amount(*history.cost), 4)} (compute-only estimate)")
+
+
+def _is_another(job: Job, history: History) -> bool:
+    """Job ids wrap."""
+    return job.user != history.user or (not job.restarts and job.submitted_at != history.last_submitted_at)
+
+
+def _tell_node(name: str, node: Node | None, history: History, whole: bool) -> Iterator[str]:
+    yield f"Node {name} is {'+'.join(sorted(node.state))}." if node else f"Node {name} is not shown by Slurm."
+    if history.instance:
+        yield _field("Instance", history.instance)
+    yield from _timeline(history, whole)
+    if not node:
+        return
+    if node.out_of_service and node.reason.startswith(OURS):
+        yield from _verdict("Reason", node.reason.removeprefix(OURS))
+    elif node.out_of_service:
+        yield _field("Reason", f"{node.reason} (set by Slurm or an admin)")
+        yield _field("What to do", f"if an admin set it: `scontrol update NodeName={name} State=RESUME`")
+    elif "POWERING_UP" in node.state:
+        yield _field("Waits for", "slurmd to register" if history.instance else "an instance to boot")
+    elif "POWERED_DOWN" in node.state:
+        yield _field("Waits for", "a job that needs it")
+
+
+def _last_trouble(history: History, kinds: tuple[str, ...]) -> str:
+    """Since the job last started."""
+    for step in reversed(history.steps):
+        if step["kind"] in kinds:
+            return str(step["text"])
+        if step["kind"] == "started":
+            break
+    return ""
+
+
+def _verdict(label: str, reason: str) -> Iterator[str]:
+    words, _, next_try = reason.rpartition(_NEXT_TRY) if _NEXT_TRY in reason else (reason, "", "")
+    for index, part in enumerate(words.split(" | ")):
+        yield _field("" if index else label, part)
+    if next_try:
+        yield _field("Next try", next_try)
+    yield from _advice(words)
+
+
+def _advice(reason: str) -> Iterator[str]:
+    for index, piece in enumerate(advise(reason)):
+        yield _field("" if index else "What to do", piece)
+
+
+def _field(label: str, text: str) -> str:
+    return f"{label + ':' if label else '':<12}{printable(text, 1000)}"
+
+
+def _timeline(history: History, whole: bool) -> Iterator[str]:
+    """A step that repeats is shown once, where it last happened."""
+    latest: dict[object, tuple[dict[str, Any], int]] = {}
+    for index, step in enumerate(history.steps):
+        varies = step["kind"] in ("registered", "console", "requeued", "boot failed", "terminate", "node")
+        text = _PARTICULARS.sub("", step["text"]) if varies else step["text"]
+        key = index if whole else (step["kind"], text)
+        latest[key] = (step, latest.pop(key, (step, 0))[1] + 1)
+    steps = list(latest.values())
+    if not whole and len(steps) > _STEPS:
+        yield f"  ({len(steps) - _STEPS} earlier steps; --all shows them)"
+        steps = steps[-_STEPS:]
+    for step, count in steps:
+        nodes = f" [{printable(step['nodes'], 80)}]" if step["nodes"] else ""
+        repeats = f" ({count} times)" if count > 1 else ""
+        yield f"  {clock_time(step['at'])}  {printable(step['text'], 1000)}{nodes}{repeats}"
