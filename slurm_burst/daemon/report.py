@@ -142,7 +142,9 @@ class Reporter:
             problems["termination"] = (
                 f"{counted(len(stuck), 'instance')}, such as {stuck[0].id}: {stuck[0].stuck}"
             )
-        if last and (absent := [name for name in config.resource_of if name not in last.world.all_nodes]):
+        # Under a cap on vCPUs, `conf` declares only the nodes that fit.
+        declared = (n for r in config.resources.values() for n in r.node_names[: 1 if r.max_vcpus else None])
+        if last and (absent := [name for name in declared if name not in last.world.all_nodes]):
             fix = "include the output of `slurm-burst conf` in slurm.conf"
             problems["nodes"] = f"Slurm does not show {hostlist.fold(absent)[:200]}; {fix}"
         return {

@@ -65,7 +65,7 @@ class Service:
         self._reporter = Reporter(self._engine, post)
         self._enquiries = Enquiries(post.state_dir)
         self._exporter = Exporter(self._engine, lambda: self._reporter.latest) if config.metrics else None
-        self._engine.on_pass += [Ledger(self._engine.context).note, self._follow_private_data]
+        self._engine.on_pass.append(Ledger(self._engine.context).note)
         self._engine.context.problem("config", complaint)
 
     def run(self, once: bool) -> None:
@@ -76,8 +76,7 @@ class Service:
         with ExitStack() as stack:
             stack.callback(self._finish)
             gate = stack.enter_context(closing(Gatekeeper(post.state_dir, self._want_pass)))
-            engine.on_pass.append(lambda done: gate.update(done.world.nodes, done.world.now))
-            engine.hurry = lambda: gate.waiting
+            engine.on_pass.append(partial(self._follow_slurm, gate))
             stack.enter_context(closing(self._enquiries))
             self._listen()
             _notify("READY=1")
@@ -120,10 +119,12 @@ class Service:
         if self._exporter and context.config.metrics:
             context.problem("metrics", self._exporter.serve(context.config.metrics))
 
-    def _follow_private_data(self, done: Pass) -> None:
+    def _follow_slurm(self, gate: Gatekeeper, done: Pass) -> None:
         with suppress(SlurmError):
-            private = private_data(self._engine.context.ports.slurm.settings())
-            self._reporter.private = self._enquiries.private = private
+            settings = self._engine.context.ports.slurm.settings()
+            self._reporter.private = self._enquiries.private = private_data(settings)
+            gate.heed(settings)
+        gate.update(done.world.nodes, done.world.now)
 
     def _leave(self) -> bool:
         """From now on a hook starts a new daemon. One that has just knocked must not be missed."""

@@ -1,0 +1,60 @@
+"""Hands an admin's orders to the daemon."""
+
+import os
+import pwd
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from slurm_burst import handover
+from slurm_burst.config import light
+from slurm_burst.errors import BurstError
+from slurm_burst.oncall.slurm import find_slurm
+from slurm_burst.slurm.types import SlurmError
+from slurm_burst.status import read_status
+from slurm_burst.text import printable
+
+_PATIENCE = 60
+
+
+class Controls:
+    """Refuses anyone but root and SlurmUser. The spool's mode is what enforces that."""
+
+    def __init__(self, config_path: str) -> None:
+        self.config_path, self.state_dir = config_path, Path(light.state_dir(config_path))
+        self.slurm = find_slurm(config_path)
+        if not self.state_dir.exists():
+            raise BurstError(
+                f"there is no {self.state_dir}; run this on the controller, once the daemon has run"
+            )
+        if os.geteuid() not in (0, self.state_dir.stat().st_uid):
+            raise BurstError("only root and SlurmUser may do this")
+        # An order waits for a slurmctld that is down, but a daemon on standby would drop it.
+        with suppress(SlurmError):
+            if not self.slurm.in_charge():
+                raise BurstError("the other controller is in charge; run this there")
+
+    def order(self, kind: str, note: str = "", **details: object) -> None:
+        """Returns when a pass has taken it in, and the status shows that."""
+        why = printable(f"by {_admin()}: {note}" if note else f"by {_admin()}", 200)
+        try:
+            request = {"kind": kind, "why": why, **details}
+            path = Path(handover.submit(self.config_path, str(self.state_dir), request))
+        except OSError as error:
+            raise BurstError(f"cannot leave the request in {self.state_dir}: {error}") from error
+        sent_at, deadline = time.time(), time.monotonic() + _PATIENCE
+        while time.monotonic() < deadline:
+            status = read_status(self.state_dir)
+            if not path.exists() and (status["daemon"].get("last_pass_at") or 0) >= sent_at - 1:
+                if kind not in ("pause", "unpause") or bool(status["paused"]) == (kind == "pause"):
+                    return
+            time.sleep(0.1)
+        if path.exists():
+            problems = "; ".join(f"{subject}: {text}" for subject, text in status["problems"].items())
+            raise BurstError(f"the request is saved, and applies at the daemon's next pass. {problems}")
+
+
+def _admin() -> str:
+    with suppress(KeyError):
+        return os.environ.get("SUDO_USER") or pwd.getpwuid(os.getuid()).pw_name
+    return f"uid {os.getuid()}"

@@ -1,0 +1,184 @@
+"""Boots one node by the path that a job takes, and says where it stops."""
+
+import socket
+import time
+from collections.abc import Callable
+from typing import Any
+
+from slurm_burst.config.model import Resource
+from slurm_burst.errors import BurstError
+from slurm_burst.journal import reader
+from slurm_burst.journal.events import Event
+from slurm_burst.oncall.advice import advise
+from slurm_burst.oncall.controls import Controls
+from slurm_burst.plan.failing import our_reason
+from slurm_burst.plan.pairs import Phase, phase_of, set_by_admin
+from slurm_burst.slurm.types import OURS, Job, Node
+from slurm_burst.status import read_nodes
+from slurm_burst.text import printable, span
+
+_POLL = 0.5
+_MARGIN = 120
+_CONSOLE_WAIT = 12
+_CLEANUP_TIME = 600
+_REFUSED, _SILENT = "refused", "silent"
+
+
+class Trial:
+    def __init__(self, controls: Controls, resource: Resource, say: Callable[[str], None]) -> None:
+        self._controls, self._slurm, self._resource, self._say = controls, controls.slurm, resource, say
+        self._node = self._free_node()
+        self._port = self._slurm.port(self._node)
+        self._began = time.monotonic()
+        self._reached: list[str] = []
+        self._probe = self._job = ""
+        self._failure: Event | None = None
+        self._console = ""
+        with reader.reading(controls.state_dir) as db:
+            self._seen = reader.last_event(db)
+
+    def run(self, options: tuple[str, ...], timeout: float | None) -> None:
+        """Raises with the likely cause unless the job ran. `clean_up` must follow either way."""
+        self._job = self._slurm.submit_trial(self._resource.queue, self._node, options)
+        self._report("submitted", f"job {self._job} on {self._node}")
+        timeout = timeout or self._resource.boot_timeout + _MARGIN
+        while True:
+            job, node = next(iter(self._slurm.job(self._job)), None), self._slurm.node(self._node)
+            if not job or not node:
+                raise BurstError(f"Slurm no longer shows job {self._job} or {self._node}")
+            self._follow_events()
+            self._follow_instance(node)
+            if job.state == "COMPLETED":
+                self._reach("port open", "slurmctld reached it")
+                self._reach("registered")
+                self._reach("job ran")
+                return
+            if trouble := self._trouble(job, node, timeout):
+                raise BurstError(self._diagnosis(trouble))
+            time.sleep(_POLL)
+
+    def clean_up(self) -> None:
+        if not self._job:
+            return
+        self._slurm.cancel(self._job)
+        deadline, recycled = time.monotonic() + _CLEANUP_TIME, ""
+        while time.monotonic() < deadline:
+            active = any(job.active for job in self._slurm.job(self._job))
+            node, row = self._slurm.node(self._node), self._row()
+            if not node or (not row and phase_of(node) is Phase.OFF):
+                self._report("cleaned up", "no instance is left")
+                return
+            if row and row["instance"] != recycled:
+                # The daemon then finishes this even if we are killed, and keeps no failed instance.
+                self._controls.order("recycle", "test-node", nodes=self._node)
+                recycled = row["instance"]
+            elif node.busy and not active:
+                self._report("left on", f"another job has {self._node}, which goes when that ends")
+                return
+            elif phase_of(node) is Phase.WAKING and not node.busy and not set_by_admin(node):
+                self._slurm.change_nodes([node.name], "DOWN", our_reason("test-node has ended"))
+                self._slurm.change_nodes([node.name], "POWER_DOWN")
+            time.sleep(_POLL)
+        raise BurstError(f"the instance is still there; `slurm-burst why {self._node}` says why")
+
+    def _free_node(self) -> str:
+        """The last, since Slurm gives jobs the first."""
+        resource, shown = self._resource, self._slurm.nodes()
+        nodes = [shown[name] for name in reversed(resource.node_names) if name in shown]
+        if not nodes:
+            raise BurstError(
+                f"Slurm shows no node of {resource.id}; include `slurm-burst conf` in slurm.conf"
+            )
+        off = [n for n in nodes if phase_of(n) is Phase.OFF and n.name not in resource.static_names]
+        for node in off:
+            if not node.out_of_service and node.state.isdisjoint(("RESERVED", "MAINTENANCE", "POWER_UP")):
+                return node.name
+        if reason := next((n.reason.removeprefix(OURS) for n in off if n.reason.startswith(OURS)), ""):
+            lines = [f"{resource.id} is set aside: {printable(reason)}", *advise(reason)]
+            raise BurstError("\n".join([*lines, f"`slurm-burst retry {resource.id}` clears a back-off"]))
+        raise BurstError(f"{resource.id} has no free node that is powered down")
+
+    def _row(self) -> dict[str, Any] | None:
+        rows = read_nodes(self._controls.state_dir)
+        return next((row for row in rows if row["node"] == self._node and "instance" in row), None)
+
+    def _follow_events(self) -> None:
+        with reader.reading(self._controls.state_dir) as db:
+            events = reader.find_events(db, self._seen, subjects=[f"node:{self._node}"])
+        self._seen = max(events, default=self._seen)
+        for event in events.values():
+            if event.kind == "refused":
+                self._report("refused", event.text)
+            elif event.kind == "launched":
+                self._reach("accepted", event.text)
+            elif event.kind == "console":
+                self._console = event.text
+            elif event.kind == "boot failed" and not self._failure:
+                self._failure = event
+
+    def _follow_instance(self, node: Node) -> None:
+        row = self._row()
+        if not row or self._failure or "accepted" not in self._reached:
+            return
+        if row["status"] == "running" or node.powered:
+            self._reach("running", row["instance"])
+        if node.address not in ("", node.name) and "port open" not in self._reached:
+            try:
+                socket.create_connection((node.address, self._port), timeout=1).close()
+                self._reach("running", row["instance"])
+                self._reach("port open", f"{node.address} port {self._port}")
+            except ConnectionRefusedError:
+                self._probe = _REFUSED
+            except OSError:
+                self._probe = _SILENT
+        if node.powered and node.state.isdisjoint(("NOT_RESPONDING", "DOWN", "INVALID_REG")):
+            if "port open" in self._reached or self._probe == _SILENT:
+                self._reach("registered")
+
+    def _trouble(self, job: Job, node: Node, timeout: float) -> str:
+        if self._failure:
+            # The console comes a moment later, and often has the cause.
+            patient = not self._console and time.time() < self._failure.at + _CONSOLE_WAIT
+            return "" if patient else self._failure.text
+        if node.out_of_service and node.reason:
+            return node.reason.removeprefix(OURS)
+        if job.restarts or not (job.active or job.state in ("PENDING", "COMPLETING")):
+            return job.comment.partition(OURS)[2] or f"the job is {job.state}"
+        if time.monotonic() - self._began > timeout:
+            state = f"{job.state} ({job.reason})" if job.state == "PENDING" else job.state
+            return f"the job is still {state} after {span(timeout)}"
+        return ""
+
+    def _diagnosis(self, trouble: str) -> str:
+        said = self._console.partition("; it says: ")[2]
+        silent = not said and ("did not register" in trouble or trouble.startswith("the job is"))
+        causes = [] if silent else advise(f"{trouble}; set-up failed: {said}" if said else trouble)
+        lines = [f"stopped after '{self._reached[-1] if self._reached else 'submitted'}': {trouble}"]
+        lines += [f"Likely cause: {cause}" for cause in causes or [self._guess()]]
+        return "\n".join(printable(line, 1000) for line in [*lines, self._console] if line)
+
+    def _guess(self) -> str:
+        """From how far it came, when nothing gave a reason."""
+        if "port open" not in self._reached and self._probe == _SILENT:
+            return f"a firewall or route blocks port {self._port} from the controller, or the image hangs"
+        if "registered" in self._reached:
+            return "the job cannot start on the node: see slurmd's log, and check its prolog and its users"
+        if "port open" in self._reached:
+            return (
+                "slurmd runs but cannot register: check the firewall towards slurmctld, "
+                "the munge key, the clock and the Slurm version"
+            )
+        if self._probe == _REFUSED:
+            return (
+                "slurmd never started: the image lacks the node script or hangs before it, "
+                "or a firewall keeps it from slurmctld"
+            )
+        return f"no instance came up for it: see `slurm-burst why {self._job}` and `slurm-burst status`"
+
+    def _reach(self, stage: str, detail: str = "") -> None:
+        if stage not in self._reached:
+            self._reached.append(stage)
+            self._report(stage, detail)
+
+    def _report(self, stage: str, detail: str) -> None:
+        self._say(f"{time.monotonic() - self._began:5.0f} s  {stage:<11} {printable(detail)}".rstrip())

@@ -1,0 +1,44 @@
+import pytest
+
+from slurm_burst.prices import PriceTableError, read_table
+
+HEADER = "cloud,region,type,capacity,price_per_hour\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        (HEADER + "gcp,r1,n2,on-demand,0.8\ngcp,r1,n2,spot,.25\ngcp,r1,n2,spot,0.25", "utf-8"),
+        ("Cloud,Region,Type,Capacity,Price per hour,Note\r\nGCP, r1 ,N2,ON_DEMAND,$0.80,é\r\n"
+         'gcp,r1,n2,Spot,"0.25"\r\n,,,,,\r\n', "utf-8-sig"),
+        ("sep=;\n# March\n\ntype;cloud;region;capacity;price_per_hour\nn2;gcp;r1;OnDemand;0,8 €\n"
+         "n2;gcp;r1;Preemptible;2,5E-01\n", "utf-8"),
+        (HEADER.replace(",", "\t") + "gcp\tr1\tn2\tSTANDARD\t0.8\rgcp\tr1\tn2\tSPOT\t0.25\r", "utf-16"),
+    ],
+)  # fmt: skip
+def test_a_table_is_read_as_spreadsheets_save_it(tmp_path, text, encoding):
+    (path := tmp_path / "prices.csv").write_bytes(text.encode(encoding))
+    assert read_table(path) == {("gcp", "r1", "n2", "on-demand"): 0.8, ("gcp", "r1", "n2", "spot"): 0.25}
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("", "it is empty"),
+        ("PK\x03\x04", "save it as CSV"),
+        ("cloud,region,type,price\n", "line 1: .* capacity, price_per_hour"),
+        (HEADER + "\n# note\ngce,r,t,spot,1", "line 4: the cloud 'gce'"),
+        (HEADER + "gcp,r,t,cheap,1", "line 2: the capacity 'cheap'"),
+        (HEADER + "gcp,r,t,spot", "line 2: it has no price_per_hour"),
+        (HEADER + "gcp,r,t,spot,0,84", "line 2: it has more cells"),
+        (HEADER + "gcp,r,t,spot,1\ngcp,r,t,Spot,2", "line 3: line 2 has another price"),
+        *(
+            (f"{HEADER}gcp,r,t,spot,{price}", "line 2: .* not a price")
+            for price in ("nan", "inf", "-1", "n/a")
+        ),
+    ],
+)
+def test_a_mistake_names_its_line(tmp_path, text, words):
+    (path := tmp_path / "prices.csv").write_text(text)
+    with pytest.raises(PriceTableError, match=words):
+        read_table(path)
