@@ -50,8 +50,7 @@ def outlast_grace(site):
     """Until the daemon has made a pass later than an orphan would have lived, however slow this host is."""
     sync = site.config["sync"]
     for seconds in (0, 2 * sync["interval"], sync["orphan_grace"], 0):
-        moment = time.time() + seconds
-        site.wait_until(lambda moment=moment: (status(site)["daemon"].get("last_pass_at") or 0) > moment)
+        site.wait_for_pass(after=time.time() + seconds)
 
 
 def power_up(site, *nodes):

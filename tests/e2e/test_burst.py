@@ -157,6 +157,7 @@ def test_no_secret_reaches_user_data_metadata_tags_logs_or_the_journal(site):
     site.start(config, daemon=False)
     site.burst("templates", "apply")
     site.start_daemon()
+    site.wait_for_pass()
     for job in [site.sbatch("true", f"--partition={cloud}") for cloud in CLOUDS]:
         site.wait_for_job(job)
     site.wait_for_zero()

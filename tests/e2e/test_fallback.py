@@ -70,7 +70,7 @@ def test_a_multi_node_job_gets_all_its_nodes_in_one_zone_or_keeps_none(site, clo
     boot_nothing(standin)
     too_wide = site.sbatch("true", "--partition=wide", "--nodes=4")
     site.wait_until(lambda: "no capacity" in site.job(too_wide, "admin_comment"))
-    site.wait_for_zero()
+    site.wait_until(lambda: not site.live())
     site.wait_for_job(too_wide, "PENDING")
 
     site.sbatch("true", "--partition=narrow", "--nodes=3")

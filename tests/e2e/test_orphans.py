@@ -71,6 +71,7 @@ def test_instances_of_nodes_that_powered_down_go_though_the_hook_failed(site):
     include = site.slurm.include_file
     include.write_text(re.sub(r"SuspendTimeout=\d+", "SuspendTimeout=1", include.read_text()))
     site.restart_slurmctld()
+    site.wait_for_pass(after=time.time())
     site.srun("--nodes=2", "true")
     site.kill_daemon()
     for node in ("q-r-1", "q-r-2"):

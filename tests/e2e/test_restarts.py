@@ -95,6 +95,7 @@ def test_a_full_disk_is_reported_and_loses_no_instance(site, request):
     subprocess.run(["mount", "-t", "tmpfs", "-o", "size=4m,mode=755", "tmpfs", site.state_dir], check=True)
     request.addfinalizer(lambda: subprocess.run(["umount", "--lazy", site.state_dir], check=True))
     site.start_daemon()
+    site.wait_for_pass()
     before = submit_long_job(site)
     wait_for_run(site, before)
     filler = site.state_dir / "filler"

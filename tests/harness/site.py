@@ -23,6 +23,7 @@ from pathlib import Path
 import yaml
 
 from slurm_burst.config.load import load_config
+from slurm_burst.status import read_status
 from tests.harness import offline
 from tests.harness.machines import Machines
 from tests.harness.users import SlurmForTests
@@ -116,6 +117,8 @@ class Site:
         self.slurm.start()
         for index in range(len(self.slurm.hosts) if daemon else 0):
             self.start_daemon(index)
+        if daemon:
+            self.wait_for_pass()
         return self
 
     @property
@@ -272,6 +275,14 @@ class Site:
                 raise AssertionError(f"waited {patience} s until {what}\n{self.overview()}\n{self.logs()}")
             time.sleep(pause)
         return value
+
+    def wait_for_pass(self, after=0):
+        """One that began later than `after`. Before its first, the gate lets every job go by."""
+        self.wait_until(
+            lambda: (read_status(self.state_dir)["daemon"].get("last_pass_at") or 0) > after,
+            "the daemon has made a pass",
+            pause=0.1,
+        )
 
     def wait_for_job(self, job, state="COMPLETED", patience=PATIENCE):
         """Fails at once if the job ends in another state."""
