@@ -55,6 +55,17 @@ def keyword(value: Any) -> Any:
     return re.sub(r"[_ ]", "-", value.strip().lower()) if isinstance(value, str) else value
 
 
+def shaped(pattern: str, complaint: str) -> AfterValidator:
+    """Unlike a pydantic pattern, it tells a person what is wrong."""
+
+    def check(value: str) -> str:
+        if not re.fullmatch(pattern, value, re.ASCII):
+            raise ValueError(f"{value[:80]!r} {complaint}")
+        return value
+
+    return AfterValidator(check)
+
+
 Duration = Annotated[float, BeforeValidator(seconds), Field(ge=0)]
 Many = Annotated[tuple[T, ...], BeforeValidator(as_list)]
 Keyword = Annotated[T, BeforeValidator(keyword)]

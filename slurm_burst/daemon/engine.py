@@ -45,7 +45,6 @@ class Engine:
         self.role: Role = "starting"
         self.last: Pass | None = None
         self.on_pass: list[Callable[[Pass], None]] = []
-        self.hurry: Callable[[], bool] = lambda: False  # something outside waits for Slurm's next change
         self._requests: list[tuple[requests.Request, Callable[[], None]]] = []
         self._tenure: Tenure | None = None
         self._next_pass = self._jobs_at = self._tidied_at = -math.inf
@@ -189,7 +188,7 @@ class Engine:
         """Quick while things move, and ever slower after. Costly passes are spaced further apart."""
         context, memory = self.context, self.context.memory
         booting = any(p.phase is Phase.WAKING and p.stage is Stage.BOOTING for p in done.plan.pairs.values())
-        if booting or self.hurry():
+        if booting:
             return max(_QUICK, 2 * done.seconds)
         interval = context.config.sync.interval
         if memory.instances or memory.requeues or memory.launches or done.plan.set_aside:

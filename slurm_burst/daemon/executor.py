@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 from typing import TypeVar, cast
 
-from slurm_burst.backends.types import Cause, Instance, Location, Refusal
+from slurm_burst.backends.types import Cause, Instance, Location, Refusal, Status
 from slurm_burst.daemon import backoffs, launching
 from slurm_burst.daemon.context import Context
 from slurm_burst.daemon.slurm_writer import SlurmWriter
@@ -190,8 +190,9 @@ def _terminated(
         )
         # A large scale-down outruns the cloud's rate limit, which is no fault.
         paced = refusal and refusal.cause is Cause.THROTTLED
+        expected = paced or tracked.instance.status is Status.MISSING
         overdue = refusal or context.now - tracked.retired_at > _STUCK_AFTER
-        if last.tries >= _REFUSALS_TO_BE_STUCK and overdue and not paced and not tracked.stuck:
+        if last.tries >= _REFUSALS_TO_BE_STUCK and overdue and not expected and not tracked.stuck:
             words = printable(refusal.words) if refusal else "the cloud accepts the request, yet it stays"
             memory.instances[instance.id] = replace(tracked, stuck=words)
             told[words].append(tracked.node)

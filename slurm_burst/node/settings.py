@@ -1,35 +1,24 @@
-import re
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import Field, model_validator
 
-from slurm_burst.config.fields import Duration, Keyword, Many, Section
+from slurm_burst.config.fields import Duration, Keyword, Many, Section, shaped
 
-
-def _shaped(pattern: str, advice: str) -> AfterValidator:
-    def check(value: str) -> str:
-        if not re.fullmatch(pattern, value):
-            raise ValueError(f"{value[:80]!r} {advice}")
-        return value
-
-    return AfterValidator(check)
-
-
-Script = Annotated[str, _shaped(r"[^\0]+", "is empty or holds a NUL character")]
-Word = Annotated[str, _shaped(r"[^\0-\x1f]+", "is empty or holds a control character")]
-NodePath = Annotated[str, _shaped(r"/+[^/\0-\x1f][^\0-\x1f]*", "is not an absolute path below /")]
-Url = Annotated[str, _shaped(r"https?://[!-~]+", "is not a URL such as https://host")]
-AwsSecret = Annotated[str, _shaped(r"[A-Za-z0-9/_+=.@:-]+", "is not the name or ARN of a secret")]
+Script = Annotated[str, shaped(r"[^\0]+", "is empty or holds a NUL character")]
+Word = Annotated[str, shaped(r"[^\0-\x1f]+", "is empty or holds a control character")]
+NodePath = Annotated[str, shaped(r"/+[^/\0-\x1f][^\0-\x1f]*", "is not an absolute path below /")]
+Url = Annotated[str, shaped(r"https?://[!-~]+", "is not a URL such as https://host")]
+AwsSecret = Annotated[str, shaped(r"[A-Za-z0-9/_+=.@:-]+", "is not the name or ARN of a secret")]
 GcpSecret = Annotated[
     str,
-    _shaped(
+    shaped(
         r"projects/[A-Za-z0-9.:-]+/secrets/[A-Za-z0-9_-]+(/versions/[A-Za-z0-9_-]+)?",
         "is not a secret; write projects/PROJECT/secrets/NAME",
     ),
 ]
-Server = Annotated[str, _shaped(r"[A-Za-z0-9\[][A-Za-z0-9_.:,\[\]-]*", "is not HOST or HOST:PORT")]
+Server = Annotated[str, shaped(r"[A-Za-z0-9\[][A-Za-z0-9_.:,\[\]-]*", "is not HOST or HOST:PORT")]
 MountSource = Annotated[
-    str, _shaped(r"[^-\s\0][^\s\0]*:/[^\0-\x1f]*|fs-[0-9a-f]+", "is not SERVER:/PATH or an EFS id")
+    str, shaped(r"[^-\s\0][^\s\0]*:/[^\0-\x1f]*|fs-[0-9a-f]+", "is not SERVER:/PATH or an EFS id")
 ]
 
 

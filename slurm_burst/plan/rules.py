@@ -74,7 +74,7 @@ def watch(world: World, pair: Pair) -> Iterator[Action]:
     timeout = (pair.resource or world.config).boot_timeout
     if tracked.boot_error:
         yield Retire(tracked.id, f"node set-up failed: {tracked.boot_error}", failed_boot=True)
-    elif tracked.bound_at and world.now - tracked.bound_at > timeout and _could_register(world):
+    elif world.now - (tracked.bound_at or tracked.since) > timeout and _could_register(world):
         yield Retire(tracked.id, f"slurmd did not register within {span(timeout)}", failed_boot=True)
     elif world.memory.suspended.get(pair.node.name, 0) > tracked.since + _HOOK_DELAY:
         yield from end(world, pair)
@@ -195,7 +195,7 @@ _STAGES = (Stage.NONE, Stage.NEW, Stage.BOOTING, Stage.SERVING, Stage.BROKEN, St
 _TABLE: dict[Phase, tuple[Rule, ...]] = {
     #                none   new    booting serving broken missing retired
     Phase.OFF:      (wait,  end,   late,   stale,  end,   end,    wait),
-    Phase.WAKING:   (wait,  wait,  watch,  stale,  redo,  redo,   stuck),
+    Phase.WAKING:   (wait,  wait,  watch,  stale,  redo,  watch,  stuck),
     Phase.UP:       (doubt, end,   arrive, serve,  lose,  doubt,  lose),
     Phase.HELD:     (doubt, end,   arrive, expire, lose,  doubt,  lose),
     Phase.FAILED:   (clear, clear, reject, reject, clear, clear,  clear),

@@ -50,7 +50,9 @@ def finish_retired(world: World, pairs: Mapping[str, Pair]) -> Iterator[Action]:
             continue
         if tracked.console_wanted and world.now - tracked.retired_at < _CONSOLE_WAIT:
             continue
-        if tracked.instance.status in (Status.GONE, Status.MISSING):
+        # One that is only missing may be there after all, so it is asked to end for a grace time.
+        given_up = world.now - tracked.retired_at >= world.config.sync.orphan_grace
+        if tracked.instance.status is Status.GONE or (tracked.instance.status is Status.MISSING and given_up):
             if id not in in_use:
                 yield Forget(id)
         elif world.now >= tracked.keep_until and _termination_due(world, tracked):

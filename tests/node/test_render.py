@@ -96,4 +96,4 @@ def test_the_command_needs_a_resource_only_where_they_differ(tmp_path):
     assert run({"scratch": "/s"}, "a").output == render(NodeSetup())
     assert "name one: cpu/a, cpu/b" in run({"scratch": "/s"}).output
     assert "no resource 'c'" in run({}, "c").output
-    assert "EC2 allows" in run({"start_scripts": "x" * 9000}, "b").output
+    assert "takes as user data" in run({"start_scripts": "x" * 9000}, "b").output

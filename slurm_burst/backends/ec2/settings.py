@@ -4,11 +4,11 @@ import hashlib
 import re
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from slurm_burst.backends.source import Source
 from slurm_burst.backends.types import Limits, Location
-from slurm_burst.config.fields import Keyword, Many, Section
+from slurm_burst.config.fields import Keyword, Many, Section, shaped
 
 Strategy = Literal[
     "prioritized",
@@ -20,34 +20,29 @@ Strategy = Literal[
 ]
 
 
-def _like(pattern: str, what: str) -> AfterValidator:
-    def check(value: str) -> str:
-        if not re.fullmatch(pattern, value, re.ASCII):
-            raise ValueError(f"{value[:80]!r} is not {what}")
-        return value
-
-    return AfterValidator(check)
-
-
 def _version(value: Any) -> Any:
     return str(value).lower().removeprefix("$")
 
 
-Arn = Annotated[str, _like(r"arn:\S+", "an ARN")]
-GroupId = Annotated[str, _like(r"sg-[0-9a-f]+", "a security group's id, such as sg-0123456789abcdef0")]
-IamName = Annotated[str, _like(r"[\w+=,.@:/-]+", "a name or ARN in IAM")]
-ImageId = Annotated[str, _like(r"ami-[0-9a-f]+", "an image's id, such as ami-0123456789abcdef0")]
-Region = Annotated[str, _like(r"[a-z]+(-[a-z]+)+-[0-9]+", "a region, such as us-east-1")]
+Arn = Annotated[str, shaped(r"arn:\S+", "is not an ARN")]
+GroupId = Annotated[
+    str, shaped(r"sg-[0-9a-f]+", "is not a security group's id, such as sg-0123456789abcdef0")
+]
+IamName = Annotated[str, shaped(r"[\w+=,.@:/-]+", "is not a name or ARN in IAM")]
+ImageId = Annotated[str, shaped(r"ami-[0-9a-f]+", "is not an image's id, such as ami-0123456789abcdef0")]
+Region = Annotated[str, shaped(r"[a-z]+(-[a-z]+)+-[0-9]+", "is not a region, such as us-east-1")]
 Reservation = Annotated[
-    str, _like(r"cr-[0-9a-f]+|arn:.+:group/.+", "an id such as cr-0123, or a group's ARN")
+    str, shaped(r"cr-[0-9a-f]+|arn:.+:group/.+", "is not an id such as cr-0123, or a group's ARN")
 ]
-SubnetId = Annotated[str, _like(r"subnet-\w+", "a subnet's id, such as subnet-0123456789abcdef0")]
+SubnetId = Annotated[str, shaped(r"subnet-\w+", "is not a subnet's id, such as subnet-0123456789abcdef0")]
 TypeName = Annotated[
-    str, _like(r"[a-z][a-z0-9-]*(\.[a-z0-9-]+)?", "a type or family, such as c6i.large or c6i")
+    str, shaped(r"[a-z][a-z0-9-]*(\.[a-z0-9-]+)?", "is not a type or family, such as c6i.large or c6i")
 ]
-Url = Annotated[str, _like(r"https?://\S+", "a URL, such as https://host")]
+Url = Annotated[str, shaped(r"https?://\S+", "is not a URL, such as https://host")]
 Version = Annotated[
-    str, _like(r"default|latest|[1-9][0-9]*", "default, latest or a number"), BeforeValidator(_version)
+    str,
+    shaped(r"default|latest|[1-9][0-9]*", "is not default, latest or a number"),
+    BeforeValidator(_version),
 ]
 
 

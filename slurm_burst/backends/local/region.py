@@ -17,6 +17,7 @@ from pydantic import TypeAdapter
 
 from slurm_burst.backends.local.machine import Machine
 from slurm_burst.backends.types import Cause, CloudError, Instance, LaunchResult, Mark, Status
+from slurm_burst.files import write_atomically
 
 Pool = dict[str, str]  # any of type, zone, capacity and source
 
@@ -59,7 +60,7 @@ class Region:
     def save(self, record: Record) -> None:
         home = self.machine(record.instance.id).home
         home.mkdir(exist_ok=True)
-        _write(home / "instance.json", _RECORD.dump_json(record))
+        write_atomically(home / "instance.json", _RECORD.dump_json(record))
 
     def end(self, record: Record, words: str, status: Status = Status.GONE, reclaimed: bool = False) -> None:
         self.machine(record.instance.id).halt()
@@ -74,7 +75,7 @@ class Region:
         }
 
     def save_answer(self, token: str, result: LaunchResult) -> None:
-        _write(self.directory / "launches" / token, _RESULT.dump_json(result))
+        write_atomically(self.directory / "launches" / token, _RESULT.dump_json(result))
 
     def groups(self) -> dict[str, Mark]:
         return {
@@ -82,7 +83,7 @@ class Region:
         }
 
     def save_group(self, name: str, mark: Mark) -> None:
-        _write(self.directory / "groups" / name, _MARK.dump_json(mark))
+        write_atomically(self.directory / "groups" / name, _MARK.dump_json(mark))
 
     def delete_group(self, name: str) -> None:
         (self.directory / "groups" / name).unlink(missing_ok=True)
@@ -92,16 +93,10 @@ class Region:
         return [(pool, count) for pool, count in json.loads(path.read_text())] if path.exists() else []
 
     def save_stock(self, stock: list[tuple[Pool, int]]) -> None:
-        _write(self.directory / "stock.json", json.dumps(stock).encode())
+        write_atomically(self.directory / "stock.json", json.dumps(stock).encode())
 
     def _present(self, record: Record) -> Record:
         if record.instance.status is not Status.RUNNING or self.machine(record.instance.id).on:
             return record
         stopped = replace(record.instance, status=Status.STOPPED, words="Stopped: its processes have ended")
         return replace(record, instance=stopped)
-
-
-def _write(path: Path, data: bytes) -> None:
-    draft = path.with_name(".draft")
-    draft.write_bytes(data)
-    draft.replace(path)
