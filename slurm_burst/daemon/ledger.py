@@ -10,6 +10,7 @@ from slurm_burst.daemon.engine import Pass
 from slurm_burst.journal import books, runs
 from slurm_burst.slurm.types import Job
 
+_SETTLE_INTERVAL = 10
 _PRUNE_INTERVAL = 3600
 
 
@@ -17,7 +18,7 @@ class Ledger:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._known: dict[int, Job] | None = None
-        self._pruned_at = -math.inf
+        self._settled_at = self._pruned_at = -math.inf
 
     def note(self, done: Pass) -> None:
         journal, now = self._context.ports.journal, done.world.now
@@ -26,7 +27,9 @@ class Ledger:
         if now - self._pruned_at >= _PRUNE_INTERVAL:
             self._pruned_at = now
             journal.write(partial(books.prune, before=now - self._context.config.sync.history))
-        journal.write(partial(books.settle, now=now))
+        if now - self._settled_at >= _SETTLE_INTERVAL:
+            self._settled_at = now
+            journal.write(partial(books.settle, now=now))
 
     def _note_jobs(self, jobs: Mapping[int, Job], our_nodes: Mapping[str, object], now: float) -> None:
         known, first = self._known or {}, self._known is None
@@ -46,7 +49,7 @@ class Ledger:
 
         def write(db: sqlite3.Connection) -> None:
             ids = runs.open_jobs(db) if first else submitted
-            runs.close_vanished(db, {id: submitted.get(id) for id in ids}, now)
+            runs.close_vanished(db, {id: submitted.get(id) for id in ids})
             runs.record(db, changed)
             if ours or known:
                 runs.note_read(db, now)

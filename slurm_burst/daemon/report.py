@@ -3,7 +3,7 @@
 import json
 import math
 import os
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
@@ -13,6 +13,7 @@ from slurm_burst.daemon.engine import Engine, Pass
 from slurm_burst.daemon.post import Post
 from slurm_burst.files import write_atomically
 from slurm_burst.journal.events import Event
+from slurm_burst.oncall.gist import gist
 from slurm_burst.oncall.privacy import ALL_PRIVATE, without_jobs
 from slurm_burst.plan.pairs import Pair, Phase, set_by_admin
 from slurm_burst.status import NODES_NAME, STATES, STATUS_NAME
@@ -68,7 +69,7 @@ def _count_states(pairs: Iterable[Pair]) -> dict[str, Counter[str]]:
 class Reporter:
     def __init__(self, engine: Engine, post: Post) -> None:
         self._engine, self._post = engine, post
-        self._errors: deque[Event] = deque(maxlen=_RECENT_ERRORS)
+        self._errors: dict[tuple[str, str], Event] = {}  # the latest of each gist, oldest first
         self._started_at = engine.context.now
         self._published: tuple[object, ...] = ()
         self._published_at = -math.inf
@@ -82,7 +83,9 @@ class Reporter:
         def remember(event: Event) -> None:
             # A requeue is a job's own story, and the refusal or loss behind it is an event too.
             if event.level != "info" and event.kind != "requeued":
-                self._errors.append(event)
+                key = gist(event.kind, event.text)
+                self._errors.pop(key, None)
+                self._errors = dict([*self._errors.items(), (key, event)][-_RECENT_ERRORS:])
             log(event)
 
         ports.log = remember
@@ -122,7 +125,7 @@ class Reporter:
         rows = [
             _node_row(pair) for pair in pairs if pair.tracked or state_of(pair) not in ("off", "set aside")
         ]
-        mode = 0o600 if "nodes" in self.private else 0o644
+        mode = 0o600 if rows and "nodes" in self.private else 0o644
         if (mode, rows) != self._rows or not (self._post.state_dir / NODES_NAME).exists():
             write_atomically(self._post.state_dir / NODES_NAME, json.dumps(rows).encode(), mode)
             self._rows = (mode, rows)
@@ -196,6 +199,6 @@ class Reporter:
             },
             "recent_errors": [
                 {"at": event.at, "text": without_jobs(event.text), "nodes": self._public_nodes(event)}
-                for event in self._errors
+                for event in self._errors.values()
             ],
         }

@@ -26,12 +26,12 @@ def record(db: sqlite3.Connection, jobs: Iterable[Job]) -> None:
             _insert(db, job, born=last[1] if requeued else job.submitted_at)
 
 
-def close_vanished(db: sqlite3.Connection, submitted: Mapping[int, float | None], now: float) -> None:
+def close_vanished(db: sqlite3.Connection, submitted: Mapping[int, float | None]) -> None:
     """Ends open runs whose end was not seen. By job: its submit time now, or None if Slurm forgot it."""
     (seen_at,) = db.execute("SELECT jobs_read_at FROM books").fetchone()
     for job, again in submitted.items():
         # Slurm stamps a new submit time at the requeue.
-        state, end = ("UNKNOWN", seen_at) if again is None else ("REQUEUED", min(now, max(again, seen_at)))
+        state, end = ("UNKNOWN", seen_at) if again is None else ("REQUEUED", max(again, seen_at))
         if db.execute(
             "UPDATE runs SET state = ?, ended_at = max(?, coalesce(started_at, allocated_at))"
             " WHERE job = ? AND +ended_at IS NULL AND submitted_at IS NOT ?",
@@ -51,7 +51,7 @@ def open_jobs(db: sqlite3.Connection) -> list[int]:
 
 
 def note_read(db: sqlite3.Connection, now: float) -> None:
-    db.execute("UPDATE books SET jobs_read_at = ?", (now,))
+    db.execute("UPDATE books SET jobs_read_at = ?", (now // 1,))  # Slurm's times are whole seconds
 
 
 def _end(job: Job) -> float | None:

@@ -56,6 +56,8 @@ def advise(reason: str) -> list[str]:
     """One piece for each source that the reason names, without repeats."""
     pieces = []
     for words in reason.split(" | "):
-        of_a_boot = re.search(r"boot|regist|set-up failed", words) and "misconfigured" not in words
+        of_a_boot = re.search(r"boot|regist|set-up failed", words) and not re.search(
+            "misconfigured|paused", words
+        )
         pieces.append((of_a_boot and _first(_BOOT, words)) or _first(_LAUNCH, words))
     return list(dict.fromkeys(filter(None, pieces)))

@@ -34,7 +34,7 @@ class Slurm(Scontrol):
 
     def our_reasons(self, partitions: tuple[str, ...]) -> list[str]:
         """Why powered-down nodes of these partitions are set aside."""
-        arguments = ("-a", "-h", "-p", ",".join(partitions), "-t", "down", "-o", "%E")
+        arguments = ("-h", "-p", ",".join(partitions), "-t", "down", "-o", "%E")
         lines = self._ask("denied", "sinfo", *arguments).splitlines()
         return list(dict.fromkeys(line.removeprefix(OURS) for line in lines if line.startswith(OURS)))
 

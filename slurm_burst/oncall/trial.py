@@ -11,6 +11,7 @@ from slurm_burst.journal import reader
 from slurm_burst.journal.events import Event
 from slurm_burst.oncall.advice import advise
 from slurm_burst.oncall.controls import Controls
+from slurm_burst.oncall.gist import gist
 from slurm_burst.plan.failing import our_reason
 from slurm_burst.plan.pairs import Phase, phase_of, set_by_admin
 from slurm_burst.slurm.types import OURS, Job, Node
@@ -34,6 +35,7 @@ class Trial:
         self._probe = self._job = ""
         self._failure: Event | None = None
         self._console = ""
+        self._refusals: set[tuple[str, str]] = set()
         with reader.reading(controls.state_dir) as db:
             self._seen = reader.last_event(db)
 
@@ -107,7 +109,8 @@ class Trial:
             events = reader.find_events(db, self._seen, subjects=[f"node:{self._node}"])
         self._seen = max(events, default=self._seen)
         for event in events.values():
-            if event.kind == "refused":
+            if event.kind == "refused" and gist(event.kind, event.text) not in self._refusals:
+                self._refusals.add(gist(event.kind, event.text))
                 self._report("refused", event.text)
             elif event.kind == "launched":
                 self._reach("accepted", event.text)

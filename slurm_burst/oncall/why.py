@@ -1,6 +1,5 @@
 """Tells the story of a job or a node: what Slurm shows now, how it came to that, and what to do."""
 
-import re
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,6 +11,7 @@ from slurm_burst.journal.split import Amount
 from slurm_burst.oncall.advice import advise
 from slurm_burst.oncall.cost import money
 from slurm_burst.oncall.enquiry import history_of
+from slurm_burst.oncall.gist import gist
 from slurm_burst.oncall.history import JOB_ID, NODE_NAME, History
 from slurm_burst.oncall.slurm import Slurm
 from slurm_burst.slurm.types import OURS, Job, Node, SlurmError
@@ -21,8 +21,6 @@ from slurm_burst.text import clock_time, printable
 _STEPS = 16
 _WAITING_FOR_NODES = ("Resources", "ReqNodeNotAvail", "Nodes required", "Priority", "None", "BeginTime")
 _NEXT_TRY = "; next try "
-# What differs between two tries that went the same way.
-_PARTICULARS = re.compile(r"; next try .*|\S*\d\S*\d\S*\d\S*|\d+")
 
 
 def tell(slurm: Slurm, state_dir: Path, subject: str, whole: bool = False) -> list[str]:
@@ -141,18 +139,22 @@ def _field(label: str, text: str) -> str:
 
 
 def _timeline(history: History, whole: bool) -> Iterator[str]:
-    """A step that repeats is shown once, where it last happened."""
+    """Steps that are alike are shown once, where the last of them happened."""
     latest: dict[object, tuple[dict[str, Any], int]] = {}
     for index, step in enumerate(history.steps):
-        varies = step["kind"] in ("registered", "console", "requeued", "boot failed", "terminate", "node")
-        text = _PARTICULARS.sub("", step["text"]) if varies else step["text"]
-        key = index if whole else (step["kind"], text)
-        latest[key] = (step, latest.pop(key, (step, 0))[1] + 1)
+        if whole or (step["kind"] != "job" and step["text"] != "requeued"):
+            key = index if whole else gist(step["kind"], step["text"])
+            latest[key] = (step, latest.pop(key, (step, 0))[1] + 1)
     steps = list(latest.values())
     if not whole and len(steps) > _STEPS:
         yield f"  ({len(steps) - _STEPS} earlier steps; --all shows them)"
         steps = steps[-_STEPS:]
+    named = ""
     for step, count in steps:
-        nodes = f" [{printable(step['nodes'], 80)}]" if step["nodes"] else ""
-        repeats = f" ({count} times)" if count > 1 else ""
-        yield f"  {clock_time(step['at'])}  {printable(step['text'], 1000)}{nodes}{repeats}"
+        nodes = f" [{printable(step['nodes'], 80)}]" if step["nodes"] not in ("", named) else ""
+        named = step["nodes"] or named
+        text = printable(step["text"], 1000)
+        if step["kind"] == "requeued" and not whole:
+            # The step before it, and the verdict after, have the cloud's words.
+            text = ": ".join(text.partition(_NEXT_TRY)[0].split(": ")[:3])
+        yield f"  {clock_time(step['at'])}  {text}{nodes}" + f" (and {count - 1} like it)" * (count > 1)

@@ -157,8 +157,8 @@ def test_an_unknown_price_is_never_zero_and_counts_once_it_is_learnt(cluster):
         "unknown",
     ]
     cluster.instance("unpriced", "b", 3, 0, 1, 2 * HOUR)
-    for _ in range(2):
-        cluster.see(DAY + HOUR)
+    for now in (DAY + HOUR, DAY + 2 * HOUR):  # before and after the books catch up
+        cluster.see(now)
         assert cluster.totals("queue") == {"queue-a": 1, "queue-b": 6}
 
 
