@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from slurm_burst.backends.types import Cause, Offering, Refusal
+from slurm_burst.backends.types import Cause, Location, Offering, Refusal
 from slurm_burst.daemon.context import Context
 from slurm_burst.plan.memory import Backoff, Breaker, Tracked, backoff_key
 from slurm_burst.text import clock_time, counted, printable
@@ -44,6 +44,14 @@ def forgive(context: Context, source: str, offerings: Iterable[Offering], size: 
         key = backoff_key(source, offering)
         old = context.memory.backoffs.get(key)
         if old and old.size <= size and old.since <= asked_at:
+            del context.memory.backoffs[key]
+
+
+def forgive_outage(context: Context, location: Location) -> None:
+    """Its API answers again, so there is no need to wait out the back-off."""
+    for key, source in context.config.sources.items():
+        backoff = context.memory.backoffs.get(key)
+        if source.location == location and backoff and backoff.cause in (Cause.UNREACHABLE, Cause.UNKNOWN):
             del context.memory.backoffs[key]
 
 

@@ -15,6 +15,8 @@ from slurm_burst.text import counted
 _TRIES = 4
 _PATIENCE = 20
 _LONGEST_THROTTLE_PAUSE = 16
+# A cloud can take a moment to know a new placement group, so it is kept for the next try.
+_GROUP_REUSE = 10
 
 
 def prepare(context: Context, launch: Launch, why: str) -> str:
@@ -80,6 +82,8 @@ def _answered(context: Context, token: str, title: str, repeat: bool, answer: La
     if launch.together and not whole:
         _take_back(context, made)
         made = []
+    if launch.group and not made:
+        context.memory.groups[launch.location, launch.group] = context.now + _GROUP_REUSE
     _assign(context, launch, made, title)
     if len(made) < len(launch.nodes):
         _learn(context, launch, title, result.refusals, len(made))

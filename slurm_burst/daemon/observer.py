@@ -27,6 +27,7 @@ _IDLE_LISTING = 60
 _CATALOG_LIFE = 3600
 _GROUPS_INTERVAL = 600
 _CONSOLE_INTERVAL = 10
+_CANNOT_LIST = "cannot list instances: "
 _FAILED_LINE = re.compile(r"slurm-burst: FAILED: (.*)")
 
 
@@ -155,8 +156,10 @@ class Observer:
         was_whole = location in memory.listed
         memory.listed.discard(location)
         if isinstance(result, Refusal):
-            context.problem(str(location), f"cannot list instances: {result.words}")
+            context.problem(str(location), _CANNOT_LIST + result.words)
             return
+        if context.problems.get(str(location), "").startswith(_CANNOT_LIST):
+            backoffs.forgive_outage(context, location)
         zones = ", ".join(sorted(result.unreachable_zones))
         context.problem(str(location), zones and f"cannot list instances in {zones}")
         if not zones:

@@ -193,8 +193,10 @@ class Launcher:
         for pair in demand.peers:
             if pair.tracked and pair.tracked.instance.group and zones == {pair.tracked.instance.zone}:
                 return pair.tracked.instance.group
-        # A group that a failed launch has used may stay tied to that zone, so each try gets its own.
-        salt = hashlib.sha256(repr((self._world.now, offer.source.key)).encode()).hexdigest()[:6]
+        # A group may stay tied to the zone of a failed launch, so only a like try uses it again.
+        salt = hashlib.sha256(
+            repr((demand.wide.restarts, offer.source.key, sorted(zones))).encode()
+        ).hexdigest()[:6]
         return f"slurm-burst-{self._world.mark.owner}-{demand.wide.id}-{salt}"
 
     def _launch(self, offer: Offer, pairs: Sequence[Pair], together: bool) -> Launch:
