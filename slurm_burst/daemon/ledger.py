@@ -36,15 +36,16 @@ class Ledger:
         ours = {
             id: job
             for id, job in jobs.items()
-            if job.state != "PENDING" and job.started_at and not our_nodes.keys().isdisjoint(job.nodes)
+            if runs.shows_a_run(job) and not our_nodes.keys().isdisjoint(job.nodes)
         }
         changed = [job for id, job in ours.items() if known.get(id) != job]
         # What was open when the last daemon stopped is in the journal only.
         left = jobs.keys() if first else {id for id, job in known.items() if ours.get(id) != job}
         submitted = {id: jobs[id].submitted_at if id in jobs else None for id in left}
-        # A completing job may show none of our nodes, and is followed until it shows them again or leaves.
+        # A completing job is followed until it has ended or is submitted again.
+        followed = {id: job for id, job in jobs.items() if job.state == "COMPLETING"} if first else known
         self._known = ours | {
-            id: job for id, job in known.items() if id not in ours and submitted[id] == job.submitted_at
+            id: job for id, job in followed.items() if id not in ours and submitted[id] == job.submitted_at
         }
 
         def write(db: sqlite3.Connection) -> None:

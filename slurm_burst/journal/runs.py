@@ -8,14 +8,20 @@ from slurm_burst.journal import books
 from slurm_burst.slurm.types import Job
 
 # A job in one of these may have ended while its nodes were booting.
-_CUT_SHORT = ("COMPLETING", "CANCELLED", "NODE_FAIL", "BOOT_FAIL", "PREEMPTED", "DEADLINE", "REQUEUED")
+_CUT_SHORT = ("CANCELLED", "NODE_FAIL", "BOOT_FAIL", "PREEMPTED", "DEADLINE")
+_ENDED = ("COMPLETED", "FAILED", "TIMEOUT", "OUT_OF_MEMORY", *_CUT_SHORT)
+
+
+def shows_a_run(job: Job) -> bool:
+    """A COMPLETING job shows only some of its nodes, and after a requeue the times forecast for its next."""
+    return bool(job.started_at) and (job.active or job.state in _ENDED)
 
 
 def record(db: sqlite3.Connection, jobs: Iterable[Job]) -> None:
     """These jobs have, or last had, some of our nodes."""
     for job in jobs:
         last = db.execute(
-            "SELECT submitted_at, born, user, restarts, nodes, allocated_at, started_at, ended_at FROM runs"
+            "SELECT submitted_at, born, user, restarts, allocated_at, started_at, ended_at FROM runs"
             " WHERE job = ? AND submitted_at <= ? ORDER BY submitted_at DESC LIMIT 1",
             (job.id, job.submitted_at),
         ).fetchone()
@@ -38,12 +44,6 @@ def close_vanished(db: sqlite3.Connection, submitted: Mapping[int, float | None]
             (state, end, job, again),
         ).rowcount:
             books.reopen(db, end)
-        if again is not None:
-            db.execute(
-                "UPDATE runs SET state = 'REQUEUED'"
-                " WHERE job = ? AND state = 'COMPLETING' AND submitted_at < ?",
-                (job, again),
-            )
 
 
 def open_jobs(db: sqlite3.Connection) -> list[int]:
@@ -72,28 +72,15 @@ def _insert(db: sqlite3.Connection, job: Job, born: float) -> None:
 
 
 def _update(
-    db: sqlite3.Connection,
-    job: Job,
-    nodes: str,
-    allocated_at: float,
-    started_at: float | None,
-    ended_at: float | None,
+    db: sqlite3.Connection, job: Job, allocated_at: float, started_at: float | None, ended_at: float | None
 ) -> None:
     # Slurm moves the start time when the nodes have booted, so one that has not moved was never a start.
     unstarted = started_at is None and job.state in _CUT_SHORT and job.started_at == allocated_at
     start = None if unstarted or job.state == "CONFIGURING" else job.started_at
-    key = (job.id, job.submitted_at)
-    # A completing job shows only the nodes that have yet to finish.
-    if grown := len(job.nodes) > len(hostlist.expand(nodes)):
-        db.execute(
-            "UPDATE runs SET nodes = ?, cpus_per_node = ? WHERE job = ? AND submitted_at = ?",
-            (hostlist.fold(job.nodes), max(1, job.cpus / len(job.nodes)), *key),
-        )
     db.execute(
         "UPDATE runs SET state = ?, started_at = ?, ended_at = ? WHERE job = ? AND submitted_at = ?",
-        (job.state, start, _end(job), *key),
+        (job.state, start, _end(job), job.id, job.submitted_at),
     )
-    if grown or start != started_at:
-        books.reopen(db, min(filter(None, (start, started_at)), default=allocated_at))
-    elif _end(job) != ended_at:
-        books.reopen(db, min(filter(None, (_end(job), ended_at)), default=allocated_at))
+    for old, new in ((started_at, start), (ended_at, _end(job))):
+        if old != new:
+            books.reopen(db, min(filter(None, (old, new))))

@@ -59,7 +59,7 @@ def test_shared_exclusive_requeued_and_sub_second_jobs_cost_what_slurms_own_log_
     report = json.loads(site.burst("cost", "--by=job", "--json", "--since=1d").stdout)
     *rows, waste = report["rows"]
     found = {row["job"]: row["total"] for row in rows}
-    # Unless a read catches it completing, a requeued run ends when Slurm submits the job again.
+    # In the ledger a requeued run ends when Slurm submits the job again, after its epilog.
     first_end = min(re.findall(rf"JobId={requeued} .* EndTime=(\S+)", log.read_text()))
     slack = epoch(site.job(requeued, "SubmitTime")) - epoch(first_end)
     assert 0 <= round(found.pop(str(requeued)) - expected.pop(str(requeued)), 4) <= slack

@@ -88,6 +88,8 @@ def test_a_scripted_day_gives_the_costs_worked_out_by_hand(cluster):
         job(8, "COMPLETED", ["on-premises"], HOUR, 2 * HOUR),
     )
     cluster.see(9 * HOUR, job(4, "RUNNING", "b", 9 * HOUR, user="bob"))
+    forecast = {"start": 9.9 * HOUR, "end": 99 * HOUR}
+    cluster.see(9.9 * HOUR, job(4, "COMPLETING", "b", **forecast, user="bob", restarts=1))
     cluster.see(10.2 * HOUR, job(4, "PENDING", "", 0, submitted=10 * HOUR, user="bob", restarts=1))
     again = {"submitted": 10 * HOUR, "user": "bob", "restarts": 1}
     cluster.see(25.1 * HOUR, job(4, "COMPLETED", ["c", "on-premises"], 23 * HOUR, 25 * HOUR, **again))
