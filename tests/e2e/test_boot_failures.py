@@ -36,6 +36,16 @@ def test_a_hanging_image_stops_the_resource_which_later_probes_with_one_node(sit
     wait_until_free(site, "q-r-4")
 
 
+def test_a_resource_whose_every_node_has_failed_probes_on_time(site):
+    """Set aside, they stay POWERING_DOWN for the whole SuspendTimeout."""
+    site.start(queues(sync={"boot_failures": 1, "backoff": 4}, q=resource(site.ec2.source(), max_nodes=1)))
+    site.machines().failing = True
+    job = site.sbatch("true")
+    site.wait_until(lambda: "stopped after boot failures" in site.node("q-r-1", "Reason"))
+    site.machines().failing = False
+    site.wait_for_job(job)
+
+
 @pytest.mark.parametrize("cloud", CLOUDS)
 def test_one_instance_whose_set_up_failed_is_kept_for_a_time(site, cloud):
     standin = site.cloud(cloud)
