@@ -191,11 +191,14 @@ class Engine:
         if booting:
             return max(_QUICK, 2 * done.seconds)
         interval = context.config.sync.interval
-        if memory.instances or memory.requeues or memory.launches or done.plan.set_aside:
-            longest = max(interval, 20 * done.seconds)
+        calm_for = context.now - self._acted_at
+        if memory.requeues or memory.launches or done.plan.set_aside:
+            rest, longest = calm_for / 20, max(interval, 20 * done.seconds)
+        elif memory.instances:
+            rest, longest = calm_for / 5, max(interval, 20 * done.seconds)
         else:
-            longest = max(3 * interval, 200 * done.seconds)
-        return min(max(_QUICK, done.seconds, (context.now - self._acted_at) / 20), longest, _LONGEST_REST)
+            rest, longest = calm_for, max(3 * interval, 200 * done.seconds)
+        return min(max(_QUICK, done.seconds, rest), longest, _LONGEST_REST)
 
     def _review_interval(self) -> float:
         """Slurm forgets a finished job after MinJobAge, 300 s by default, and the cost ledger must see it."""

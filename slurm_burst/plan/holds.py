@@ -12,6 +12,8 @@ from slurm_burst.plan.supply import LOADING, Delay, Obstacle, Offer, Supply, mer
 from slurm_burst.plan.world import World
 from slurm_burst.text import clock_time
 
+_SWITCHED_OFF = (Phase.OFF, Phase.STOPPING)
+
 
 def obstacles(world: World, supply: Supply) -> dict[str, Obstacle]:
     """By resource, what stands in the way of even one more node."""
@@ -42,7 +44,7 @@ def tend_idle_nodes(
     probes = _probes(world, pairs, supply)
     for name, pair in pairs.items():
         node, resource = pair.node, pair.resource
-        if pair.phase not in (Phase.OFF, Phase.STOPPING) or set_by_admin(node):
+        if pair.phase not in _SWITCHED_OFF or set_by_admin(node):
             continue
         if pair.tracked and not pair.tracked.halted_at:
             yield from _wait_for_instance(world, pair)
@@ -91,15 +93,15 @@ def _probes(world: World, pairs: Mapping[str, Pair], supply: Supply) -> set[str]
     for resource in world.config.resources.values():
         if supply.probe_due(resource) and not _unsupplied(world, supply, resource):
             own = [pairs[name] for name in resource.node_names if name in pairs]
-            free = [p for p in own if p.phase is Phase.OFF and not p.tracked and not set_by_admin(p.node)]
-            trying = (
-                p.phase is Phase.WAKING
-                or (p.tracked and not p.tracked.registered_at and not p.tracked.retired)
-                for p in own
-            )
-            if free and not any(trying):
+            free = [p for p in own if p.phase in _SWITCHED_OFF and not p.tracked and not set_by_admin(p.node)]
+            if free and not any(map(_on_trial, own)):
                 probes.add(free[0].node.name)
     return probes
+
+
+def _on_trial(pair: Pair) -> bool:
+    tracked = pair.tracked
+    return pair.phase is Phase.WAKING or bool(tracked and not tracked.registered_at and not tracked.retired)
 
 
 def _has_pending_jobs(world: World, resource: Resource) -> bool:
