@@ -62,7 +62,7 @@ class Context:
         if text:
             self.problems[subject] = printable(text)
         elif self.problems.pop(subject, None):
-            self.tell("recovered", f"{subject} works again")
+            self.tell("recovered", f"{subject}: recovered")
 
     def call(
         self, location: Location, work: Callable[[Backend], T], done: Callable[[T | Refusal], None]

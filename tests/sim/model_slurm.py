@@ -236,7 +236,7 @@ class ModelSlurm:
         for job in self.job.values():
             if job.state == "CONFIGURING":
                 nodes = [self.node[name] for name in job.nodes]
-                if all(n.booted and n.flags.isdisjoint(("INVALID_REG",)) and self._answers(n) for n in nodes):
+                if all(node.booted and "INVALID_REG" not in node.flags for node in nodes):
                     job.state, job.started_at, job.ran = "RUNNING", now, True
                     job.machines = tuple(node.machine for node in nodes if node.machine)
                     self.on_start(job)
