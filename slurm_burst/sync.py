@@ -48,6 +48,8 @@ def _serve(config_path: str, once: bool, detached: bool) -> None:
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
     os.umask(0o022)
     state_dir = light.state_dir(config_path)
+    if not Path(config_path).exists() and not Path(state_dir).exists():
+        raise BurstError(f"there is no config at {config_path}; name yours with --config")
     handover.become_owner(state_dir)
     post = Post(Path(state_dir), detached)
     if post.take():

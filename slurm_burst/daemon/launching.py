@@ -112,12 +112,11 @@ def _take_back(context: Context, instances: list[Instance]) -> None:
 def _assign(context: Context, launch: Launch, instances: list[Instance], title: str) -> None:
     if not instances:
         return
-    job = launch.jobs[0] if launch.together else 0
     for node, instance in zip(launch.nodes, instances, strict=False):
         tracked = context.memory.instances[instance.id]
         if not tracked.node and not tracked.retired:
             context.memory.instances[instance.id] = replace(
-                tracked, node=node, resource=launch.resource, job=job
+                tracked, node=node, resource=launch.resource, job=launch.job
             )
     pools = Counter((instance.type, instance.zone) for instance in instances)
     served = [offering for offering in launch.offerings if (offering.type, offering.zone) in pools]

@@ -50,12 +50,20 @@ def _read_config(path: str) -> tuple[Config, bytes]:
     return parse_config(data, path), data
 
 
+def _stamp(path: str) -> int:
+    try:
+        return Path(path).stat().st_mtime_ns
+    except OSError:
+        return 0
+
+
 class Service:
     def __init__(self, config_path: str, post: Post) -> None:
         self._config_path, self._post = config_path, post
         self._stopping = self._reloading = False
         self._seen: set[Path] = set()
         self._last_good = post.state_dir / LAST_GOOD_NAME
+        self._config_stamp = _stamp(config_path)
         config, complaint = self._first_config()
         self._threads = wiring.Threads(post.ring)
         journal = Journal(post.state_dir / JOURNAL_NAME)
@@ -89,7 +97,7 @@ class Service:
         while not (self._stopping or post.asked_to_stand_down) and post.keep():
             due = time.time() + 1
             try:
-                if self._reloading:
+                if self._reloading or self._config_is_behind():
                     self._reload()
                 self._threads.deliver()
                 self._listen()
@@ -184,8 +192,18 @@ class Service:
         self._remember(data)
         return config, ""
 
+    def _config_is_behind(self) -> bool:
+        """Nobody reloads a detached daemon. And nodes that only Slurm knows were added without a reload."""
+        last = self._engine.last
+        if self._post.detached or (
+            last and not last.world.nodes.keys() <= last.world.config.resource_of.keys()
+        ):
+            return self._config_stamp != _stamp(self._config_path)
+        return False
+
     def _reload(self) -> None:
         self._reloading = False
+        self._config_stamp = _stamp(self._config_path)
         context = self._engine.context
         try:
             config, data = _read_config(self._config_path)

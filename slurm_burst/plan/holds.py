@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping
 from slurm_burst.config.model import Resource
 from slurm_burst.plan.actions import Action, ChangeNode, Reserve, Unbind
 from slurm_burst.plan.budget import Charge
+from slurm_burst.plan.choosing import LEFT_CONFIG
 from slurm_burst.plan.failing import our_reason
-from slurm_burst.plan.launches import LEFT_CONFIG
 from slurm_burst.plan.pairs import Pair, Phase, names_stranger, set_by_admin
 from slurm_burst.plan.supply import LOADING, Delay, Obstacle, Offer, Supply, merge
 from slurm_burst.plan.world import World

@@ -57,6 +57,7 @@ class Launch:
     together: bool
     price: float | None  # of the dearest offering
     needed_until: float  # when its instances should be gone again, for the monthly budget
+    job: int = 0  # the multi-node job that it is for, which may need further launches
     group: str = ""
     started_at: float = 0.0
     tries: int = 0

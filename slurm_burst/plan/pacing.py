@@ -19,6 +19,11 @@ class Pace:
         self._calls = Counter(launches[token].location for token in world.memory.calling if token in launches)
         self._taken: Counter[Location] = Counter()
 
+    def binds(self, source: Source) -> bool:
+        bucket = self._world.memory.buckets.get(source.location, Bucket())
+        recent = self._world.now - bucket.throttled_at < _THROTTLE_MEMORY
+        return recent and source.limits().burst < float("inf")
+
     def take(self, source: Source, count: int, divisible: bool) -> int:
         """How many of `count` instances one call may ask for now; 0 means wait."""
         location, limits, now = source.location, source.limits(), self._world.now
@@ -26,7 +31,7 @@ class Pace:
         if now < bucket.pause_until or self._calls[location] >= limits.concurrent:
             return 0
         size = min(count, limits.per_call)
-        if now - bucket.throttled_at < _THROTTLE_MEMORY and limits.burst < float("inf"):
+        if self.binds(source):
             size = min(size, int(limits.burst))
             tokens = int(limits.burst - bucket.used_at(now, limits.per_second)) - self._taken[location]
             # Waiting for a good share keeps the calls few, and costs nothing until the bucket is full.

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping
 
 from slurm_burst.plan.actions import Action, ChangeNode
 from slurm_burst.plan.budget import Purse
+from slurm_burst.plan.choosing import LEFT_CONFIG
 from slurm_burst.plan.failing import fail_node, follow, our_reason
-from slurm_burst.plan.launches import LEFT_CONFIG
 from slurm_burst.plan.memory import Tracked
 from slurm_burst.plan.pairs import Pair, Phase, Stage
 from slurm_burst.plan.world import World

@@ -65,7 +65,7 @@ class Promises:
         zones = {
             (m.region, m.zone)
             for m in job.machines
-            if self.sim.launched_for.get(m.token) == (job.id, job.restarts)
+            if (job.id, job.restarts) in self.sim.launched_for.get(m.token, ())
         }
         require(len(zones) <= 1, f"5: job {job.id} has new nodes in {zones}")
 

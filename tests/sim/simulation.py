@@ -26,6 +26,7 @@ CLOUD_FAULTS = (
     *("lost replies", "throttled", "lag", "stale listings", "empty listings", "zone down", "outage"),
     *("quota", "image hangs", "image invalid"),
 )
+HIDING = ("listings", "zone down", "outage")
 
 
 class Crash(BaseException):
@@ -81,7 +82,7 @@ class Simulation:
         self._effects_until_crash = None
         self._launches = {}  # by token: its nodes
         self._forsaken = set()  # tokens that a lost journal took with it, or that were given up
-        self.launched_for = {}  # by token: (job, its restarts)
+        self.launched_for = {}  # by token: each job, with its restarts
         self.crashes = 0
         self.listings_lied = False
 
@@ -135,7 +136,7 @@ class Simulation:
         self.at(1, self._tick)
         for cloud in self.clouds.values():
             cloud.tick()
-        if self._forsaken and any("listings" in trouble for trouble in self._troubles):
+        if self._forsaken and any(name.endswith(HIDING) for name in self._troubles):
             self.listings_lied = True
         if self._troubles or not self._engine:
             self.disturbed_at = self.now
@@ -334,7 +335,8 @@ class Simulation:
             if token not in self._launches:
                 self._launches[token] = launch.nodes
                 if launch.together:
-                    self.launched_for[token] = (launch.jobs[0], self.slurm.job[launch.jobs[0]].restarts)
+                    jobs = [launch.job] if launch.job else launch.jobs
+                    self.launched_for[token] = [(id, self.slurm.job[id].restarts) for id in jobs]
             if launch.abandoned_at:
                 self._forsaken.add(token)
 

@@ -1,0 +1,76 @@
+"""How the planner groups and paces launches, at sizes that the simulation does not reach."""
+
+from slurm_burst.backends.types import Cause, Mark, Offering
+from slurm_burst.config.model import Config
+from slurm_burst.plan.actions import StartLaunch
+from slurm_burst.plan.memory import Backoff, Bucket, Catalog, Memory, backoff_key
+from slurm_burst.plan.planner import plan
+from slurm_burst.plan.world import World
+from slurm_burst.slurm.types import Job, Node
+
+NOW = 1_800_000_000.0
+OFFERING = Offering("c6i.large", "us-east-1a", "on-demand")
+WAKING = frozenset({"ALLOCATED", "CLOUD", "POWERING_UP", "NOT_RESPONDING"})
+
+
+class Cluster:
+    def __init__(self, **resource):
+        source = {"cloud": "aws", "region": "us-east-1", "launch_template": "nodes"}
+        resources = {"r": {"nodes": "n[1-10000]", "sources": source, **resource}}
+        self.config = Config.model_validate({"cluster": "c", "queues": {"q": {"resources": resources}}})
+        (self.source,) = self.config.sources.values()
+        self.memory = Memory(catalogs={self.source.key: Catalog((OFFERING,), (1.0,), True)})
+        self.nodes, self.jobs = {}, {}
+
+    def submit(self, size, count=1, array=False):
+        first = len(self.jobs) + 1
+        for id in range(first, first + count):
+            names = tuple(f"n{len(self.nodes) + number}" for number in range(1, size + 1))
+            self.nodes |= {name: Node(name, WAKING, name, name) for name in names}
+            self.jobs[id] = Job(id, "CONFIGURING", names, ("q",), first if array else id, str(id) * array)
+
+    def launches(self):
+        decided = plan(
+            World(NOW, self.config, Mark("c", "0" * 12), self.memory, self.nodes, lambda: self.jobs)
+        )
+        assert decided.errors == []
+        starts = [action.launch for action in decided.actions if isinstance(action, StartLaunch)]
+        return [(len(launch.nodes), launch.together) for launch in starts]
+
+
+def test_a_5000_task_array_takes_five_calls():
+    cluster = Cluster()
+    cluster.submit(1, count=5000, array=True)
+    assert cluster.launches() == [(1000, False)] * 5
+
+
+def test_a_few_multi_node_jobs_get_a_call_each_and_many_share_one():
+    cluster = Cluster()
+    cluster.submit(20, count=3)
+    assert cluster.launches() == [(20, True)] * 3
+    cluster.submit(20, count=57)
+    assert cluster.launches() == [(1000, True), (200, True)]
+
+
+def test_jobs_stop_sharing_at_a_size_that_was_refused():
+    cluster = Cluster()
+    cluster.submit(20, count=6)
+    refused = Backoff(cluster.source.key, OFFERING, Cause.NO_CAPACITY, "none", 40, 1, NOW, NOW + 60)
+    cluster.memory.backoffs[backoff_key(cluster.source.key, OFFERING)] = refused
+    assert cluster.launches() == [(20, True)] * 6
+
+
+def test_jobs_with_a_placement_group_never_share():
+    cluster = Cluster(placement="cluster")
+    cluster.submit(2, count=6)
+    assert cluster.launches() == [(2, True)] * 6
+
+
+def test_after_a_throttle_a_small_job_goes_ahead_of_an_array():
+    cluster = Cluster()
+    cluster.submit(1, count=3000, array=True)
+    cluster.submit(4)
+    cluster.memory.buckets[cluster.source.location] = Bucket(used=990, at=NOW, throttled_at=NOW - 5)
+    assert cluster.launches() == [(4, True)]
+    cluster.memory.buckets[cluster.source.location] = Bucket(used=50, at=NOW, throttled_at=NOW - 500)
+    assert cluster.launches() == [(4, True), (946, False)]
