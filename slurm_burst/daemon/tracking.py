@@ -38,6 +38,8 @@ def track(context: Context, location: Location, instances: Iterable[Instance]) -
             updated = _updated(known, instance)
         if updated.instance.status in _HALTED and not updated.halted_at:
             updated = replace(updated, halted_at=now)
+        if (updated.instance.status is Status.MISSING) != bool(updated.missing_since):
+            updated = replace(updated, missing_since=0.0 if updated.missing_since else now)
         if updated is not memory.instances.get(instance.id):
             memory.instances[instance.id] = updated
             context.changed = True

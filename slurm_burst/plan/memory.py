@@ -29,6 +29,7 @@ class Tracked:
     console_wanted: bool = False
     keep_until: float = 0.0
     stuck: str = ""  # why the cloud will not terminate it
+    missing_since: float = 0.0
     halted_at: float = 0.0  # when it was first seen to run nothing
 
     @property

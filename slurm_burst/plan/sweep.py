@@ -51,7 +51,9 @@ def finish_retired(world: World, pairs: Mapping[str, Pair]) -> Iterator[Action]:
         if tracked.console_wanted and world.now - tracked.retired_at < _CONSOLE_WAIT:
             continue
         # One that is only missing may be there after all, so it is asked to end for a grace time.
-        given_up = world.now - tracked.retired_at >= world.config.sync.orphan_grace
+        given_up = (
+            world.now - max(tracked.retired_at, tracked.missing_since) >= world.config.sync.orphan_grace
+        )
         if tracked.instance.status is Status.GONE or (tracked.instance.status is Status.MISSING and given_up):
             if id not in in_use:
                 yield Forget(id)
