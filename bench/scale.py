@@ -1,0 +1,49 @@
+"""Measures slurm-burst at 100, 1,000 and 10,000 nodes. Run it as root, in the checkout."""
+
+import argparse
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from bench import trials
+
+LOADS = ("idle", "fleet", "names", "pacing", "array")
+CLOUDS = ("aws", "gcp")
+SIZES = (100, 1000, 10000)
+# The nodes' own look-ups run on this host too, and 1,000 reads of 10,000 nodes would take it minutes.
+NAMES_BURST = {100: 100, 1000: 1000, 10000: 100}
+# 100 nodes fit in the bucket. At EC2's 2 a second, 10,000 would take 75 minutes.
+PACING = {1000: {"nodes": 1100, "refill": 2}, 10000: {"nodes": 10000, "refill": 200}}
+
+
+def _arguments(load, cloud, size):
+    """None where the load does not apply."""
+    if load == "pacing":
+        return PACING.get(size) if cloud == "aws" else None
+    return {"cloud": cloud, "nodes": size} | ({"burst": NAMES_BURST[size]} if load == "names" else {})
+
+
+def main():
+    parser = argparse.ArgumentParser("python -m bench.scale", description=__doc__)
+    parser.add_argument("--load", nargs="+", choices=LOADS, default=LOADS)
+    parser.add_argument("--cloud", nargs="+", choices=CLOUDS, default=CLOUDS)
+    parser.add_argument("--nodes", nargs="+", choices=SIZES, default=SIZES, type=int)
+    parser.add_argument("--results", type=Path, default=trials.RESULTS, help="the JSON file to update")
+    options = parser.parse_args()
+    trials.prepare()
+
+    def measure(case):
+        sample = trials.run(f"loads.{case[0]}", **_arguments(*case))
+        return trials.save(options.results, " ".join(map(str, ("scale", *case))), [sample])
+
+    passed = []
+    for load in options.load:
+        cases = [(load, cloud, size) for cloud in options.cloud for size in options.nodes]
+        # Only `idle` counts nothing but CPU time, so only it can share the host.
+        with ThreadPoolExecutor(len(cases) if load == "idle" else 1) as pool:
+            passed += pool.map(measure, [case for case in cases if _arguments(*case)])
+    sys.exit(not all(passed))
+
+
+if __name__ == "__main__":
+    main()
