@@ -57,7 +57,8 @@ class Site:
         logs = self.logs()
         self._cleanup.close()
         print(logs)  # pytest shows it if the test has failed
-        assert [error for standin in self.standins for error in standin.errors] == []
+        errors = [error for standin in self.standins for error in standin.errors]
+        assert not errors, errors
 
     # Clouds.
 
