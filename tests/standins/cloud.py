@@ -197,7 +197,11 @@ class StandIn:
                 super().finish()
 
             def respond(self):
-                body = self.rfile.read(int(self.headers.get("Content-Length") or 0))
+                length = int(self.headers.get("Content-Length") or 0)
+                body = self.rfile.read(length)
+                if len(body) < length:  # the client ended between its headers and its body
+                    self.close_connection = True
+                    return
                 try:
                     reply = answer(self, body)
                 except Exception as error:
