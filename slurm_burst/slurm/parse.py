@@ -12,6 +12,11 @@ _FIELD = re.compile(r" (CPUTot|AvailableFeatures|NodeAddr|NodeHostName|RealMemor
 _REASON = re.compile(r" Reason=(.*?)(?: \[[^\s@\]]*@(\d+)\]|\s*$)")
 _INSTANCE = re.compile(r".* InstanceId=(\S+)")
 
+# Reason, Comment and Extra are unescaped. Only the multi-line layout shows where one of them ends.
+_FREE_LINE = re.compile(r"\n   (?:Reason|Comment|Extra|InstanceId)=")
+_REASON_LINES = re.compile(r"\n   Reason=(.*?)(?: \[[^\[\]\n]*@(\d+)\])?$((?:\n {10}.*)*)", re.MULTILINE)
+_INSTANCE_LINE = re.compile(r"(?s).*\n   InstanceId=(\S+)")
+
 JOB_FIELDS = (
     *("JobId", "State", "NodeList", "Partition", "ArrayJobId", "ArrayTaskId", "UserName", "Account"),
     *("BatchFlag", "Requeue", "RestartCnt", "NumCPUs", "TimeLimit", "SubmitTime", "StartTime", "EndTime"),
@@ -45,15 +50,52 @@ def node(line: str) -> Node:
     )
 
 
+def node_records(text: str) -> dict[str, str]:
+    """By name. A blank line ends a record, but a Comment can hold one too."""
+    records: dict[str, str] = {}
+    name = ""
+    for part in text.split("\n\n"):
+        part = part.lstrip("\n")
+        named = part[len("NodeName=") : part.find(" ")] if part.startswith("NodeName=") else ""
+        whole = " CPUTot=" in part and "\n   RealMemory=" in part and "\n   State=" in part
+        if named and whole and named not in records:
+            name = named
+            records[name] = part
+        elif name and part:
+            records[name] += "\n\n" + part
+    return records
+
+
+def node_record(record: str) -> Node:
+    free = _FREE_LINE.search(record)
+    cut = free.start() if free else len(record)
+    fields = dict(reversed(_FIELD.findall(record, 0, cut)))
+    reason = _REASON_LINES.match(record, cut)
+    instance = _INSTANCE_LINE.match(record, cut)
+    return Node(
+        name=record[len("NodeName=") : record.index(" ")],
+        state=_members(fields["State"], "+"),
+        address=fields.get("NodeAddr", ""),
+        hostname=fields.get("NodeHostName", ""),
+        instance_id=instance[1] if instance and instance[1] != "(null)" else "",
+        reason=reason[1] + reason[3].replace("\n" + " " * 10, " ") if reason else "",
+        reason_at=float(reason[2] or 0) if reason else 0.0,
+        features=_members(fields.get("AvailableFeatures", ""), ","),
+        partitions=_members(fields.get("Partitions", ""), ","),
+        cpus=int(fields["CPUTot"]),
+        memory_mib=int(fields["RealMemory"]),
+    )
+
+
 def job(values: list[str]) -> Job:
-    row = dict(zip(JOB_FIELDS, ("" if v in ("(null)", "N/A") else v for v in values), strict=True))
+    row = dict(zip(JOB_FIELDS, ("" if v == "(null)" else v for v in values), strict=True))
     return Job(
         id=int(row["JobId"]),
         state=row["State"],
         nodes=tuple(hostlist.expand(row["NodeList"])),
         partitions=tuple(row["Partition"].split(",")),
-        array_id=int(row["ArrayJobId"] or row["JobId"]),
-        array_task=row["ArrayTaskId"],
+        array_id=int(_number(row["ArrayJobId"])) or int(row["JobId"]),
+        array_task=row["ArrayTaskId"].removeprefix("N/A").partition("%")[0],
         user=row["UserName"],
         account=row["Account"],
         batch=row["BatchFlag"] != "0",

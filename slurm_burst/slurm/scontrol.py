@@ -7,18 +7,23 @@ import shutil
 import socket
 import subprocess
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
 from slurm_burst import hostlist
 from slurm_burst.slurm import parse
-from slurm_burst.slurm.types import Binding, Job, Node, NodeChange, SlurmError
+from slurm_burst.slurm.types import Binding, Job, Node, NodeChange, SlurmError, SlurmUnreachable
 from slurm_burst.text import printable
 
 T = TypeVar("T")
 
 _USUAL_PLACES = ("/usr/bin", "/usr/local/bin", "/opt/slurm/bin")
+# These would filter or reshape the output, or ask another cluster.
+_UNWANTED = ("SQUEUE_", "SCONTROL_", "SINFO_", "SLURM_CLUSTERS", "SLURM_BITSTR_LEN")
+# The last is what a job update says when no slurmctld listens.
+_NO_ANSWER = re.compile("Unable to contact slurm controller|Socket timed out|Unexpected message received")
 _TIMEOUT = 45
 # Linux caps one argument at 128 KiB; this many names of 64 bytes stay well below it.
 _NAMES_PER_CALL = 1000
@@ -29,20 +34,36 @@ def batches(items: Sequence[T]) -> Iterator[Sequence[T]]:
     return (items[start : start + _NAMES_PER_CALL] for start in range(0, len(items), _NAMES_PER_CALL))
 
 
+def try_all(call: Callable[[T], object], items: Iterable[T]) -> None:
+    """One node or job that has moved on must not hold up the rest, so the first refusal is raised last."""
+    refusals = []
+    for item in items:
+        try:
+            call(item)
+        except SlurmUnreachable:
+            raise
+        except SlurmError as error:
+            refusals.append(error)
+    if refusals:
+        raise refusals[0]
+
+
+def failure(request: str, said: str) -> SlurmError:
+    kind = SlurmUnreachable if _NO_ANSWER.search(said) else SlurmError
+    return kind(f"{printable(request, 80)}: {printable(said, 300)}")
+
+
 class Scontrol:
     def __init__(self, slurm_conf: str | None, bin_dir: Path | None = None) -> None:
         self._path = str(bin_dir or os.pathsep.join([*os.get_exec_path(), *_USUAL_PLACES]))
-        # SQUEUE_* and the like would filter or reshape the output.
-        self._environment = {
-            key: value
-            for key, value in os.environ.items()
-            if not key.startswith(("SQUEUE_", "SCONTROL_", "SLURM_CLUSTERS"))
-        } | {"SLURM_TIME_FORMAT": "%s"}
+        self._environment = {key: value for key, value in os.environ.items() if not key.startswith(_UNWANTED)}
+        # Slurm's commands take local times, and one hour of those comes twice a year.
+        self._environment |= {"SLURM_TIME_FORMAT": "%s", "TZ": "UTC0"}
         if slurm_conf:
             self._environment["SLURM_CONF"] = slurm_conf
         self._settings: Mapping[str, str] = {}
         self._settings_at = 0.0
-        self._nodes_by_line: dict[str, Node] = {}
+        self._nodes_by_record: dict[str, Node] = {}
 
     def settings(self) -> Mapping[str, str]:
         if not self._settings or time.monotonic() - self._settings_at > _SETTINGS_LIFE:
@@ -54,50 +75,48 @@ class Scontrol:
         if "SlurmctldHost[1]" not in self.settings():
             return True
         # A backup answers pings while it stands by, so the first that answers is the one in charge.
-        first = re.search(r" at (\S+) is UP", self._run("scontrol", "ping", check=False))
+        first = self._first_to_answer()
         if not first:
-            raise SlurmError("no slurmctld answers")
+            raise SlurmUnreachable("no slurmctld answers")
         here = socket.gethostname()
-        return first[1] in (here, here.partition(".")[0], "localhost")
+        return first in (here, here.partition(".")[0], "localhost")
 
     def nodes(self) -> Mapping[str, Node]:
-        lines = self._run("scontrol", "-a", "-o", "show", "nodes").split("\n")
-        # Few lines change from one read to the next, and parsing is most of a pass.
-        known = self._nodes_by_line
-        self._nodes_by_line = {
-            line: known.get(line) or parse.node(line)
-            for line in lines
-            if line.startswith("NodeName=") and " State=" in line
-        }
-        return {node.name: node for node in self._nodes_by_line.values()}
+        records = parse.node_records(self._run("scontrol", "-a", "show", "nodes")).values()
+        # Few records change from one read to the next, and parsing is most of a pass.
+        known = self._nodes_by_record
+        self._nodes_by_record = {record: known.get(record) or parse.node_record(record) for record in records}
+        return {node.name: node for node in self._nodes_by_record.values()}
 
     def jobs(self) -> Mapping[int, Job]:
-        # An account name is users' text, so only a separator that they cannot guess keeps fields apart.
-        separator = "|" + secrets.token_hex(4)
-        layout = ",".join(f"{field}:{separator}" for field in parse.JOB_FIELDS)
-        values = self._run("squeue", "-a", "-h", "-t", "all", "-O", layout).split(separator)
-        width = len(parse.JOB_FIELDS)
-        jobs = (parse.job(values[start : start + width]) for start in range(0, len(values) - 1, width))
-        return {job.id: job for job in jobs}
+        jobs = {job.id: job for job in self._squeue()}
+        if any(job.holds_many_tasks and job.state == "PENDING" for job in jobs.values()):
+            self._unfold(jobs)
+        return jobs
 
     def bind(self, bindings: Sequence[Binding]) -> None:
-        version = tuple(map(int, re.findall(r"\d+", self.settings()["SLURM_VERSION"])[:3]))
-        with_ids = version >= (23, 11)
-        if with_ids and version < (25, 11, 6):
-            # These store a list of ids whole on every node. One scontrol reads all the single updates.
-            self._run("scontrol", script="".join(" ".join(_update([b], True)) + "\n" for b in bindings))
-            return
-        for batch in batches(bindings):
-            self._run("scontrol", *_update(batch, with_ids))
+        version = self._version()
+
+        def bind_batch(batch: Sequence[Binding]) -> None:
+            if (23, 11) <= version < (25, 11, 6):
+                # These store a list of ids whole on every node. One scontrol reads all the single updates.
+                self._run("scontrol", script="".join(" ".join(_update([b], True)) + "\n" for b in batch))
+            else:
+                self._run("scontrol", *_update(batch, version >= (23, 11)))
+
+        try_all(bind_batch, batches(bindings))
 
     def unbind(self, names: Sequence[str]) -> None:
-        for batch in batches(names):
-            self._run("scontrol", *_update([Binding(name, name, name, "") for name in batch], False))
+        bindings = [Binding(name, name, name, "") for name in names]
+        try_all(lambda batch: self._run("scontrol", *_update(batch, False)), batches(bindings))
 
     def change_nodes(self, names: Sequence[str], state: NodeChange, reason: str = "") -> None:
-        words = [f'Reason="{printable(reason)}"'] if reason else []
-        for batch in batches(names):
-            self._run("scontrol", "update", f"NodeName={hostlist.fold(batch)}", f"State={state}", *words)
+        # scontrol takes one quote off each end.
+        words = [f"State={state}", *([f'Reason="{printable(reason)}"'] if reason else [])]
+        try_all(
+            lambda batch: self._run("scontrol", "update", f"NodeName={hostlist.fold(batch)}", *words),
+            batches(names),
+        )
 
     def comment_jobs(self, jobs: Sequence[Job], comment: str) -> None:
         self._update_jobs(jobs, f"AdminComment={comment}")
@@ -110,27 +129,64 @@ class Scontrol:
 
     def reserve(self, name: str, nodes: Sequence[str], start: float) -> None:
         found = re.search(
-            rf"^ReservationName={re.escape(name)} StartTime=(\d+)",
+            rf"^ReservationName={re.escape(name)} StartTime=(\d+) .*? Nodes=(\S*)",
             self._run("scontrol", "-o", "show", "reservations"),
             re.MULTILINE,
         )
-        if found and (int(found[1]) == int(start) or max(int(found[1]), start) < time.time()):
+        now, which = time.time(), f"ReservationName={name}"
+        begun = found and int(found[1]) <= now
+        if found and set(hostlist.expand(found[2])) == set(nodes):
+            if int(found[1]) == int(start) or (begun and start <= now):
+                return
+        moment = time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(start)) if start > now else "now"
+        extent = (f"StartTime={moment}", "Duration=infinite", f"Nodes={hostlist.fold(nodes)}")
+        # Between a delete and a create any job could start, but Slurm moves only one that has not begun.
+        if found and nodes and not begun:
+            self._run("scontrol", "update", which, *extent)
             return
         if found:
-            self._run("scontrol", "delete", f"ReservationName={name}")
+            self._run("scontrol", "delete", which)
         if nodes:
-            moment = time.strftime("%Y-%m-%dT%H:%M:%S", time.localtime(max(start, time.time())))
-            self._run(
-                *("scontrol", "create", "reservation", f"ReservationName={name}", f"StartTime={moment}"),
-                *("Duration=infinite", "Users=root", "Flags=IGNORE_JOBS,OVERLAP"),
-                f"Nodes={hostlist.fold(nodes)}",
-            )
+            terms = ("Users=root", "Flags=IGNORE_JOBS,OVERLAP")
+            self._run("scontrol", "create", "reservation", which, *extent, *terms)
+
+    def _version(self) -> tuple[int, ...]:
+        return tuple(map(int, re.findall(r"\d+", self.settings()["SLURM_VERSION"])[:3]))
+
+    def _first_to_answer(self) -> str:
+        first = re.search(r" at (\S+) is UP", self._run("scontrol", "ping", check=False))
+        return first[1] if first else ""
+
+    def _squeue(self, *options: str) -> list[Job]:
+        # An account name is users' text, so only a separator that they cannot guess keeps fields apart.
+        separator = "|" + secrets.token_hex(4)
+        layout = ",".join(f"{field}:{separator}" for field in parse.JOB_FIELDS)
+        values = self._run("squeue", "-a", "-h", "-t", "all", *options, "-O", layout).split(separator)
+        width = len(parse.JOB_FIELDS)
+        return [parse.job(values[start : start + width]) for start in range(0, len(values) - 1, width)]
+
+    def _unfold(self, jobs: dict[int, Job]) -> None:
+        """squeue folds a requeued task into the record of the tasks that are yet to start.
+
+        --array stops that, but prints a line for each of those tasks, so it is asked only for ids.
+        """
+        listing = self._run("squeue", "-a", "-h", "-t", "all", "--array", "-O", "JobId:_,ArrayTaskId:")
+        tasks: dict[int, list[str]] = {}
+        for row in listing.split():
+            number, _, task = row.partition("_")
+            tasks.setdefault(int(number), []).append(task)
+        missing = [str(id) for id in tasks if id not in jobs]
+        found = [job for batch in batches(missing) for job in self._squeue("-j", ",".join(batch))]
+        jobs.update((job.id, job) for job in found)
+        for id in {job.array_id for job in found}:
+            if id in jobs and id in tasks and jobs[id].holds_many_tasks:
+                jobs[id] = replace(jobs[id], array_task=hostlist.fold(tasks[id]).strip("[]"))
 
     def _update_jobs(self, jobs: Sequence[Job], change: str) -> None:
-        # The last task of an array has the array's own id, which would address every task.
-        ids = [f"{j.array_id}_{j.array_task}" if j.array_task.isdigit() else str(j.id) for j in jobs]
-        for batch in batches(ids):
-            self._run("scontrol", "update", f"JobId={','.join(batch)}", change)
+        ids = [_address(job) for job in jobs]
+        try_all(
+            lambda batch: self._run("scontrol", "update", f"JobId={','.join(batch)}", change), batches(ids)
+        )
 
     def _run(self, program: str, *arguments: str, script: str = "", check: bool = True) -> str:
         found = shutil.which(program, path=self._path)
@@ -138,18 +194,31 @@ class Scontrol:
             raise SlurmError(f"{program} is not in {self._path}; set slurm.bin_dir in the config")
         try:
             done = subprocess.run(
-                [found, *arguments],
+                # UTF-8 in any locale, as the output is read.
+                [os.fsencode(found), *(argument.encode(errors="replace") for argument in arguments)],
                 input=script.encode(),
                 capture_output=True,
                 env=self._environment,
                 timeout=_TIMEOUT,
             )
-        except (OSError, subprocess.TimeoutExpired) as error:
-            raise SlurmError(f"{program} did not finish: {printable(str(error), 200)}") from error
+        except subprocess.TimeoutExpired as error:
+            raise SlurmUnreachable(f"{program} did not finish in {_TIMEOUT} s") from error
+        except OSError as error:
+            raise SlurmError(f"{program} did not start: {error.strerror}") from error
         if check and done.returncode:
-            said = printable((done.stderr or done.stdout).decode(errors="replace"), 300)
-            raise SlurmError(f"{printable(' '.join([program, *arguments[:4]]), 80)}: {said}")
+            said = (done.stderr or done.stdout).decode(errors="replace")
+            raise failure(" ".join([program, *arguments[:4]]), said)
         return done.stdout.decode(errors="replace")
+
+
+def _address(job: Job) -> str:
+    """An array's own id, which its last task and its waiting tasks have, would address every task."""
+    if job.array_task.isdigit():
+        return f"{job.array_id}_{job.array_task}"
+    # scontrol takes no list with a step, and squeue cuts a long one short with dots.
+    if re.fullmatch(r"[\d,-]{1,64}", job.array_task):
+        return f"{job.array_id}_[{job.array_task}]"
+    return str(job.id)
 
 
 def _update(bindings: Sequence[Binding], with_ids: bool) -> list[str]:

@@ -14,6 +14,10 @@ class SlurmError(BurstError):
     pass
 
 
+class SlurmUnreachable(SlurmError):
+    pass
+
+
 @dataclass(frozen=True, slots=True)
 class Node:
     name: str
@@ -49,7 +53,7 @@ class Job:
     nodes: tuple[str, ...] = ()
     partitions: tuple[str, ...] = ()
     array_id: int = 0  # the id of its array, or its own
-    array_task: str = ""
+    array_task: str = ""  # one number, or ranges for the record that holds the tasks yet to start
     user: str = ""
     account: str = ""
     batch: bool = True
@@ -66,6 +70,10 @@ class Job:
     @property
     def active(self) -> bool:
         return self.state in ("CONFIGURING", "RUNNING", "SUSPENDED", "STOPPED")
+
+    @property
+    def holds_many_tasks(self) -> bool:
+        return bool(self.array_task) and not self.array_task.isdigit()
 
 
 @dataclass(frozen=True, slots=True)
