@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-from slurm_burst.config.model import Config
+from slurm_burst.config.model import Budget, Config
 from slurm_burst.daemon import backoffs, housekeeping, requests
 from slurm_burst.daemon.context import Context, Ports
 from slurm_burst.daemon.executor import execute
@@ -24,6 +24,7 @@ from slurm_burst.slurm.types import Job
 Role = Literal["starting", "active", "standby", "no controller"]
 
 _QUICK = 0.25
+_QUICKEST = 0.1
 _RETRY = 2
 _JOBS_INTERVAL = 30
 _LONG_OUTAGE = 10
@@ -36,6 +37,10 @@ class Pass:
     plan: Plan
     jobs: Mapping[int, Job] | None  # if the pass read them
     seconds: float  # to read Slurm and plan
+
+
+def _budgets(config: Config) -> list[Budget]:
+    return [config.budget, *(queue.budget for queue in config.queues.values())]
 
 
 class Engine:
@@ -59,7 +64,9 @@ class Engine:
     def reconfigure(self, config: Config) -> None:
         context, old = self.context, self.context.config
         context.config = config
-        backoffs.clear(context, [id for id, new in config.resources.items() if new != old.resources.get(id)])
+        budgets_changed = _budgets(config) != _budgets(old)
+        changed = [id for id, new in config.resources.items() if new != old.resources.get(id)]
+        backoffs.clear(context, config.resources if budgets_changed else changed)
         context.problems.clear()
         self.observer.refresh()
         context.changed = True
@@ -169,6 +176,11 @@ class Engine:
             if done.plan.actions and done.plan.actions != (self.last and self.last.plan.actions):
                 self._acted_at = context.now
             self.last = done
+            waking = (name for name, pair in done.plan.pairs.items() if pair.phase is Phase.WAKING)
+            failed = context.memory.failed_boots
+            context.memory.failed_boots = (
+                {name: failed[name] for name in waking if name in failed} if failed else {}
+            )
             execute(context, done.plan.actions, self._save)
             context.problem("planning", "; ".join(map(repr, done.plan.errors)))
             self._tidy()
@@ -189,7 +201,8 @@ class Engine:
         context, memory = self.context, self.context.memory
         booting = any(p.phase is Phase.WAKING and p.stage is Stage.BOOTING for p in done.plan.pairs.values())
         if booting:
-            return max(_QUICK, 2 * done.seconds)
+            # A job starts only when a pass has seen its nodes up.
+            return max(_QUICKEST, min(_QUICK, 10 * done.seconds), 2 * done.seconds)
         interval = context.config.sync.interval
         calm_for = context.now - self._acted_at
         if memory.requeues or memory.launches or done.plan.set_aside:
@@ -208,9 +221,7 @@ class Engine:
         return min(_JOBS_INTERVAL, 6 * self.context.config.sync.interval) if active else math.inf
 
     def _has_monthly_budget(self) -> bool:
-        config = self.context.config
-        budgets = (config.budget, *(queue.budget for queue in config.queues.values()))
-        return any(budget.per_month is not None for budget in budgets)
+        return any(budget.per_month is not None for budget in _budgets(self.context.config))
 
     @staticmethod
     def _someone_wakes(world: World) -> bool:

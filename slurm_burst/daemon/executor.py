@@ -36,6 +36,11 @@ def execute(context: Context, actions: Iterable[act.Action], save: Callable[[], 
     newly_retired = _retire(context, of(act.Retire))
     _follow(context, of(act.Follow))
     _forget(context, of(act.Forget))
+    for unshield in of(act.Unshield):
+        del memory.shielded[unshield.job]
+    memory.shielded.update(
+        {str(allow.job.id): context.now for allow in of(act.AllowRequeue) if allow.allowed}
+    )
     for abandon in of(act.AbandonLaunch):
         launching.abandon(context, abandon.token, abandon.why)
     tokens = [launching.prepare(context, start.launch, start.why) for start in of(act.StartLaunch)]
@@ -76,6 +81,10 @@ def _retire(context: Context, actions: Sequence[act.Retire]) -> list[str]:
     """Returns those that can be terminated without waiting for another pass."""
     memory, now = context.memory, context.now
     ready = []
+    failed: dict[str, list[Tracked]] = defaultdict(list)  # by resource
+    for tracked in memory.instances.values() if actions else ():
+        if tracked.failed_boot:
+            failed[tracked.resource].append(tracked)
     told: dict[tuple[str, bool], list[str]] = defaultdict(list)
     for action in actions:
         tracked = memory.instances[action.id]
@@ -87,7 +96,8 @@ def _retire(context: Context, actions: Sequence[act.Retire]) -> list[str]:
             tracked, retired=printable(action.why), retired_at=now, failed_boot=action.failed_boot
         )
         if action.failed_boot:
-            tracked = _examine(context, tracked)
+            tracked = _examine(context, tracked, failed[tracked.resource])
+            failed[tracked.resource].append(tracked)
         elif tracked.instance.reclaimed and not tracked.registered_at:
             _avoid_pool(context, tracked)
         if not tracked.bound_at:
@@ -100,11 +110,9 @@ def _retire(context: Context, actions: Sequence[act.Retire]) -> list[str]:
     return ready
 
 
-def _examine(context: Context, tracked: Tracked) -> Tracked:
+def _examine(context: Context, tracked: Tracked, others: Sequence[Tracked]) -> Tracked:
     backoffs.count_boot_failure(context, tracked)
-    others = [
-        t for t in context.memory.instances.values() if t.failed_boot and t.resource == tracked.resource
-    ]
+    context.memory.failed_boots[tracked.node] = context.memory.failed_boots.get(tracked.node, 0) + 1
     keep = (context.config.resources.get(tracked.resource) or context.config).keep_failed
     if keep and tracked.alive and not any(other.keep_until > context.now for other in others):
         tracked = replace(tracked, keep_until=context.now + keep)
@@ -128,17 +136,18 @@ def _avoid_pool(context: Context, tracked: Tracked) -> None:
 def _follow(context: Context, actions: Sequence[act.Follow]) -> None:
     requeues = context.memory.requeues
     told: dict[str, set[int]] = defaultdict(set)
+    waits_for: dict[int, set[str]] = defaultdict(set)
     for action in actions:
-        key, new = str(action.job), action.requeue
-        old = requeues.pop(key, None)
+        waits_for[action.job].update(action.requeue.waits_for if action.requeue else ())
+    for job, new in {action.job: action.requeue for action in actions}.items():
+        old = requeues.pop(str(job), None)
         if new is None:
             continue
         if old and not old.settled:
-            running = [id for id in old.waits_for if id in context.memory.instances]
-            new = replace(new, waits_for=tuple({*running, *new.waits_for}))
+            waits_for[job].update(id for id in old.waits_for if id in context.memory.instances)
         if not old or (old.restarts != new.restarts and old.since != new.since):
-            told[new.words].add(action.job)
-        requeues[key] = new
+            told[new.words].add(job)
+        requeues[str(job)] = replace(new, waits_for=tuple(sorted(waits_for[job])))
     for words, jobs in told.items():
         context.tell("requeued", f"taken off its nodes: {words}", jobs=sorted(jobs), level="warning")
 

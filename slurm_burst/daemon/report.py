@@ -15,7 +15,8 @@ from slurm_burst.files import write_atomically
 from slurm_burst.journal.events import Event
 from slurm_burst.oncall.gist import gist
 from slurm_burst.oncall.privacy import ALL_PRIVATE, without_jobs
-from slurm_burst.plan.pairs import Pair, Phase, set_by_admin
+from slurm_burst.plan.pairs import Pair, Phase
+from slurm_burst.plan.reasons import set_by_admin
 from slurm_burst.status import NODES_NAME, STATES, STATUS_NAME
 from slurm_burst.text import counted
 

@@ -23,6 +23,7 @@ from slurm_burst.daemon.metrics import Exporter
 from slurm_burst.daemon.post import Post
 from slurm_burst.daemon.report import Reporter
 from slurm_burst.daemon.requests import Request
+from slurm_burst.errors import BurstError
 from slurm_burst.files import write_atomically
 from slurm_burst.gate.keeper import Gatekeeper
 from slurm_burst.journal.events import JOURNAL_NAME
@@ -210,10 +211,10 @@ class Service:
             for key in ("state_dir", "cluster", "metrics"):
                 if getattr(config, key) != getattr(context.config, key):
                     raise ConfigError(f"{self._config_path}: a change of `{key}` needs a restart")
-        except ConfigError as error:
+            context.ports.slurm = connect(config, self._config_path)
+        except BurstError as error:
             context.problem("config", _kept(error))
             return
-        context.ports.slurm = connect(config, self._config_path)
         self._engine.reconfigure(config)
         self._remember(data)
         context.tell("reload", f"reloaded {self._config_path}")
@@ -223,5 +224,5 @@ class Service:
             write_atomically(self._last_good, data, 0o600)
 
 
-def _kept(error: ConfigError) -> str:
+def _kept(error: BurstError) -> str:
     return f"the last good config stays in use: {error}"

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from slurm_burst.daemon.context import Context
 from slurm_burst.plan import actions as act
-from slurm_burst.slurm.types import NodeChange, SlurmError
+from slurm_burst.slurm.types import NodeChange, SlurmError, SlurmUnreachable
 
 A = TypeVar("A")
 K = TypeVar("K", bound=Hashable)
@@ -33,15 +33,18 @@ class SlurmWriter:
     def __init__(self, context: Context) -> None:
         self._context, self._slurm = context, context.ports.slurm
         self._deadline = context.now + _FRESH_FOR
+        self._unreachable = False
 
     def _try(self, write: Callable[[], None], subject: str = "") -> bool:
         """Nodes and jobs move on after a read, so a refusal is a problem only with a `subject`."""
-        if self._context.now > self._deadline:
-            self._context.changed = True
+        if self._unreachable or self._context.now > self._deadline:
+            self._context.changed |= not self._unreachable
             return False
         try:
             write()
         except SlurmError as error:
+            # Later changes may rest on this one, as DOWN does on allowing a requeue.
+            self._unreachable = isinstance(error, SlurmUnreachable)
             if subject:
                 self._context.problem(subject, str(error))
             else:
@@ -52,13 +55,13 @@ class SlurmWriter:
         return True
 
     def allow_requeue(self, actions: Sequence[act.AllowRequeue], allowed: bool) -> None:
-        if jobs := list(
-            {action.job.id: action.job for action in actions if action.allowed == allowed}.values()
-        ):
-            # Allowing, changing the nodes and forbidding again belong together, however late.
-            self._deadline = math.inf
-            self._try(partial(self._slurm.allow_requeue, jobs, allowed))
-            self._deadline = self._context.now + _FRESH_FOR
+        jobs = {action.job.id: action.job for action in actions if action.allowed == allowed}
+        if not jobs or self._unreachable:
+            return
+        # Allowing, changing the nodes and forbidding again belong together, however late.
+        self._deadline = math.inf
+        self._try(partial(self._slurm.allow_requeue, list(jobs.values()), allowed))
+        self._deadline = self._context.now + _FRESH_FOR
 
     def unbind(self, actions: Sequence[act.Unbind]) -> None:
         if actions:

@@ -26,6 +26,7 @@ _KINDS = {
     "breakers": Breaker,
     "requeues": Requeue,
     "catalogs": Catalog,
+    "shielded": float,
 }
 # An offering without a window closes at infinity, which plain JSON cannot hold.
 _CODECS: dict[str, TypeAdapter[Any]] = {

@@ -13,7 +13,8 @@ from slurm_burst.oncall.advice import advise
 from slurm_burst.oncall.controls import Controls
 from slurm_burst.oncall.gist import gist
 from slurm_burst.plan.failing import our_reason
-from slurm_burst.plan.pairs import Phase, phase_of, set_by_admin
+from slurm_burst.plan.pairs import Phase, phase_of
+from slurm_burst.plan.reasons import set_by_admin
 from slurm_burst.slurm.types import OURS, Job, Node
 from slurm_burst.status import read_nodes
 from slurm_burst.text import printable, span

@@ -111,6 +111,13 @@ class AllowRequeue:
 
 
 @dataclass(frozen=True, slots=True)
+class Unshield:
+    """Slurm shows the job as --no-requeue again, or no longer has it."""
+
+    job: str
+
+
+@dataclass(frozen=True, slots=True)
 class Comment:
     job: Job
     text: str
@@ -139,6 +146,7 @@ Action = (
     | Reserve
     | Follow
     | AllowRequeue
+    | Unshield
     | Comment
     | StartJobAfter
 )

@@ -49,6 +49,8 @@ class Purse:
         self._budgets = {scope: budget for scope, budget in budgets.items() if budget != Budget()}
         self.hourly: defaultdict[str, float] = defaultdict(float)
         self.monthly = defaultdict(float, {**memory.spent, _CLUSTER: sum(memory.spent.values())})
+        self._next_month_end = month_of(self._month_end)[1]
+        self._next_month: defaultdict[str, float] = defaultdict(float)
         self._spent = self.monthly.copy()
         if self._budgets:
             self._count(memory)
@@ -71,7 +73,7 @@ class Purse:
     def end_of(self, resource: Resource, node: str, jobs_end: float, booted: bool = False) -> float:
         """When a node's instance will be gone at the latest, if no other job comes."""
         if node in resource.static_names:
-            return self._month_end
+            return self._next_month_end
         idle_time = self._config.queues[resource.queue].idle_time
         return max(self._now, jobs_end) + idle_time + (0 if booted else resource.boot_timeout)
 
@@ -81,7 +83,8 @@ class Purse:
     def add(self, charge: Charge) -> None:
         for scope in {_CLUSTER, charge.queue}:
             self.hourly[scope] += charge.per_hour
-            self.monthly[scope] += self._this_month(charge)
+            self.monthly[scope] += _cost(charge, self._now, self._month_end)
+            self._next_month[scope] += _cost(charge, self._month_end, self._next_month_end)
 
     def objection(self, charges: Iterable[Charge]) -> str:
         """Which budget these would pass. The words hold no running figure, so a reason stays as it is."""
@@ -92,7 +95,10 @@ class Purse:
                 continue
             whose = f"queue {scope}" if scope else "the cluster"
             hourly = self.hourly[scope] + sum(charge.per_hour for charge in own)
-            monthly = self.monthly[scope] + sum(map(self._this_month, own))
+            monthly = self.monthly[scope] + sum(_cost(charge, self._now, self._month_end) for charge in own)
+            # Or a month's last hour could commit the next to any sum.
+            if ahead := sum(_cost(charge, self._month_end, self._next_month_end) for charge in own):
+                monthly = max(monthly, self._next_month[scope] + ahead)
             if budget.per_hour is not None and hourly > budget.per_hour + _ROUNDING:
                 return f"a launch would pass the budget of {budget.per_hour:g} per hour for {whose}"
             if budget.per_month is not None and monthly > budget.per_month + _ROUNDING:
@@ -109,5 +115,6 @@ class Purse:
             if scope in (_CLUSTER, queue)
         )
 
-    def _this_month(self, charge: Charge) -> float:
-        return charge.per_hour * max(0.0, min(charge.until, self._month_end) - self._now) / 3600
+
+def _cost(charge: Charge, start: float, end: float) -> float:
+    return charge.per_hour * max(0.0, min(charge.until, end) - start) / 3600

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable, Iterator
 
-from slurm_burst.plan.actions import Action, AllowRequeue, ChangeNode, Comment, Follow
+from slurm_burst.plan.actions import Action, AllowRequeue, ChangeNode, Comment, Follow, Unbind, Unshield
 from slurm_burst.plan.memory import Requeue
-from slurm_burst.plan.pairs import set_by_admin
+from slurm_burst.plan.reasons import set_by_admin
 from slurm_burst.plan.world import World
 from slurm_burst.slurm.types import OURS, Job, Node
 from slurm_burst.text import printable
@@ -35,6 +35,8 @@ def fail_node(node: Node, why: str) -> Iterator[Action]:
     if "DOWN" not in node.state:
         yield ChangeNode(node.name, "DOWN", why, our_reason(why))
     if node.state.isdisjoint(("POWER_DOWN", "POWERED_DOWN", "MAINTENANCE")):
+        if node.address == node.name:
+            yield Unbind(node.name)  # slurmctld pings it until the power-down begins
         yield ChangeNode(node.name, "POWER_DOWN", why)
 
 
@@ -65,6 +67,10 @@ def shield_unstarted_jobs(world: World, actions: Iterable[Action]) -> Iterator[A
 
     Pending jobs are covered too: Slurm may give one the node between our read and our write.
     """
+    for id in world.memory.shielded:
+        job = world.jobs.get(int(id))
+        owed = job and job.requeue and (job.active or job.state in ("PENDING", "COMPLETING"))
+        yield AllowRequeue(job, False) if job and owed else Unshield(id)
     downed = [world.nodes[a.node] for a in actions if isinstance(a, ChangeNode) and a.state == "DOWN"]
     names = {node.name for node in downed if "DOWN" not in node.state}
     if not names:

@@ -7,7 +7,8 @@ from slurm_burst.plan.actions import Action, ChangeNode, Reserve, Unbind
 from slurm_burst.plan.budget import Charge
 from slurm_burst.plan.choosing import LEFT_CONFIG
 from slurm_burst.plan.failing import our_reason
-from slurm_burst.plan.pairs import Pair, Phase, names_stranger, set_by_admin
+from slurm_burst.plan.pairs import Pair, Phase, names_stranger
+from slurm_burst.plan.reasons import set_by_admin
 from slurm_burst.plan.supply import LOADING, Delay, Obstacle, Offer, Supply, merge
 from slurm_burst.plan.world import World
 from slurm_burst.text import clock_time

@@ -64,13 +64,7 @@ def _restart(world: World, job: Job, requeue: Requeue, held: Mapping[str, Obstac
 
 
 def _could_move(world: World, job: Job, requeue: Requeue) -> bool:
-    resource_of = world.config.resource_of
-    return any(
-        not node.out_of_service
-        and not node.partitions.isdisjoint(job.partitions)
-        and (name not in resource_of or resource_of[name].id not in requeue.resources)
-        for name, node in world.all_nodes.items()
-    )
+    return any(world.resources_in_service[name].difference(requeue.resources) for name in job.partitions)
 
 
 def review_comments(world: World, held: Mapping[str, Obstacle]) -> list[Action]:

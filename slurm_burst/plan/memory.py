@@ -153,6 +153,7 @@ class Memory:
     breakers: dict[str, Breaker] = field(default_factory=dict)  # by resource
     requeues: dict[str, Requeue] = field(default_factory=dict)  # by job id
     catalogs: dict[str, Catalog] = field(default_factory=dict)  # by source
+    shielded: dict[str, float] = field(default_factory=dict)  # --no-requeue jobs that we made requeueable
     # Beside Slurm's own state, where a backup controller finds it.
     paused: str = ""
     spent: dict[str, float] = field(default_factory=dict)  # this month, by queue
@@ -165,6 +166,7 @@ class Memory:
     terminations: dict[str, Termination] = field(default_factory=dict)
     buried: dict[str, float] = field(default_factory=dict)  # gone; a stale listing must not revive them
     vacated: set[str] = field(default_factory=set)  # nodes whose last instance was seen to go
+    failed_boots: dict[str, int] = field(default_factory=dict)  # by node, since it began to wake
     groups: dict[tuple[Location, str], float] = field(default_factory=dict)  # when each may be deleted
     suspended: dict[str, float] = field(default_factory=dict)  # when a hook last gave a node up
     needed_until: dict[str, float] = field(default_factory=dict)  # by node, when its jobs must have ended

@@ -6,22 +6,9 @@ from enum import Enum
 from slurm_burst.backends.types import Status
 from slurm_burst.config.model import Resource
 from slurm_burst.plan.memory import Tracked
+from slurm_burst.plan.reasons import set_by_admin
 from slurm_burst.plan.world import World
-from slurm_burst.slurm.types import OURS, Node
-
-# Slurm's words for a node that it failed by itself. The last two are left over from a power-down.
-# A failed prolog or epilog is not here: that is the site's own verdict on a node.
-_SLURMS_REASONS = (
-    "Not responding",
-    "ResumeTimeout reached",
-    "Node unexpectedly rebooted",
-    "reboot timed out",
-    "Kill task failed",
-    "Duplicate jobid",
-    "batch job complete failure",
-    "POWER_DOWN_ASAP",
-    "Powered down",
-)
+from slurm_burst.slurm.types import Node
 
 
 class Phase(str, Enum):
@@ -57,16 +44,6 @@ class Pair:
     stage: Stage
 
 
-def set_by_admin(node: Node) -> bool:
-    """Whether its drain or down is someone else's, and so not ours to clear or reword."""
-    return (
-        node.out_of_service
-        and bool(node.reason)
-        and not node.reason.startswith((OURS, *_SLURMS_REASONS))
-        and "INVALID_REG" not in node.state
-    )
-
-
 def phase_of(node: Node) -> Phase:
     state = node.state
     if "POWERING_DOWN" in state:
@@ -78,7 +55,7 @@ def phase_of(node: Node) -> Phase:
         return Phase.LEAVING
     if "POWERED_DOWN" in state:
         return Phase.OFF
-    if set_by_admin(node) or "MAINTENANCE" in state or "REBOOT_ISSUED" in state:
+    if set_by_admin(node) or not state.isdisjoint(("MAINTENANCE", "REBOOT_REQUESTED", "REBOOT_ISSUED")):
         return Phase.HELD
     return Phase.FAILED if "DOWN" in state or "INVALID_REG" in state else Phase.UP
 

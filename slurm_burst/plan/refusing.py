@@ -6,7 +6,7 @@ from slurm_burst.plan.actions import Action, ChangeNode, Retire
 from slurm_burst.plan.demand import Demand
 from slurm_burst.plan.failing import comment, fail_node, follow, our_reason
 from slurm_burst.plan.pairs import Pair, Phase, Stage
-from slurm_burst.plan.supply import RECHECK, Delay, Obstacle, Offer, Supply, region_of
+from slurm_burst.plan.supply import Delay, Obstacle, Offer, Supply, region_of
 from slurm_burst.plan.world import World
 
 
@@ -28,7 +28,9 @@ def hold_back(world: World, supply: Supply, demand: Demand, obstacle: Obstacle) 
 def _refuse(world: World, supply: Supply, demand: Demand, obstacle: Obstacle) -> Iterator[Action]:
     why = str(obstacle)
     failing = list(demand.wanting)
-    retry_at = obstacle.until or world.now + RECHECK
+    # A budget names no time to try again, so each try waits twice as long as the last.
+    sync, tries = world.config.sync, min((job.restarts for job in demand.jobs), default=0)
+    retry_at = obstacle.until or world.now + min(sync.backoff * 2 ** min(tries, 30), sync.max_backoff)
     for peer in demand.peers:
         if any(job is not demand.wide for job in world.jobs_on(peer.node)):
             continue

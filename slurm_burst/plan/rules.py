@@ -10,7 +10,8 @@ from slurm_burst.backends.types import Status
 from slurm_burst.plan.actions import Action, Amend, ChangeNode, Registered, Retire
 from slurm_burst.plan.failing import fail_node, follow
 from slurm_burst.plan.memory import Tracked
-from slurm_burst.plan.pairs import Pair, Phase, Stage, set_by_admin
+from slurm_burst.plan.pairs import Pair, Phase, Stage
+from slurm_burst.plan.reasons import set_by_admin
 from slurm_burst.plan.world import World
 from slurm_burst.slurm.types import OURS
 from slurm_burst.text import span
@@ -114,12 +115,11 @@ def expire(world: World, pair: Pair) -> Iterator[Action]:
     if node.busy or not set_by_admin(node) or not node.state.isdisjoint(_IN_USE):
         if tracked.unclaimed_since:
             yield Amend(tracked.id, {"unclaimed_since": 0.0})
-    elif tracked.recycle:
-        yield Retire(tracked.id, tracked.recycle)
     elif not tracked.unclaimed_since:
         yield Amend(tracked.id, {"unclaimed_since": world.now})
-    elif world.now - tracked.unclaimed_since >= limit:
-        yield Retire(tracked.id, f"{node.name} has been out of service and idle for {span(limit)}")
+    elif (tracked.recycle or world.now - tracked.unclaimed_since >= limit) and not world.jobs_on(node):
+        why = f"{node.name} has been out of service and idle for {span(limit)}"
+        yield Retire(tracked.id, tracked.recycle or why)
 
 
 _IN_USE = ("MAINTENANCE", "COMPLETING", "REBOOT_REQUESTED", "REBOOT_ISSUED")
@@ -152,12 +152,15 @@ def reject(world: World, pair: Pair) -> Iterator[Action]:
     if "INVALID_REG" not in node.state:
         yield from clear(world, pair)
         return
+    started = [job for job in world.jobs_on(node) if job.state != "CONFIGURING"]
+    if "DOWN" not in node.state and (started or "COMPLETING" in node.state):
+        return  # slurm.conf has changed, or a device is gone: Slurm drains it and lets its jobs finish
     why = f"Slurm refused its registration: {node.reason.removeprefix(OURS)}"
     if "memory" in why.lower():
         why += f"; slurm.conf declares RealMemory={node.memory_mib}"
     yield Retire(tracked.id, why, failed_boot=not tracked.registered_at)
     for job in world.jobs_on(node):
-        yield from follow(world, job, why, waits_for=(tracked.id,) if job.state != "CONFIGURING" else ())
+        yield from follow(world, job, why)
     # Slurm itself requeues the jobs of a booting node that it refuses.
     for id in () if tracked.registered_at else tracked.waiting:
         if (waiting := world.jobs.get(id)) and waiting.state in ("PENDING", "COMPLETING"):
@@ -181,9 +184,17 @@ def drop(world: World, pair: Pair) -> Iterator[Action]:
 
 
 def stuck(world: World, pair: Pair) -> Iterator[Action]:
-    """A node has one instance at a time. If the old one is to stay a while, its jobs go elsewhere."""
+    """A node has one instance at a time. If the old one is to stay a while, its jobs go elsewhere.
+
+    So they do after a second failed boot, since ResumeTimeout leaves no time for a third.
+    """
     tracked = _of(pair)
-    if tracked.keep_until > world.now or (tracked.stuck and tracked.instance.status is not Status.GONE):
+    twice = world.memory.failed_boots.get(pair.node.name, 0) > 1
+    if (
+        twice
+        or tracked.keep_until > world.now
+        or (tracked.stuck and tracked.instance.status is not Status.GONE)
+    ):
         why = tracked.stuck or tracked.retired
         for job in world.jobs_on(pair.node):
             yield from follow(world, job, why)
@@ -198,7 +209,7 @@ _TABLE: dict[Phase, tuple[Rule, ...]] = {
     Phase.WAKING:   (wait,  wait,  watch,  stale,  redo,  watch,  stuck),
     Phase.UP:       (doubt, end,   arrive, serve,  lose,  doubt,  lose),
     Phase.HELD:     (doubt, end,   arrive, expire, lose,  doubt,  lose),
-    Phase.FAILED:   (clear, clear, reject, reject, clear, clear,  clear),
+    Phase.FAILED:   (clear, clear, reject, reject, lose,  clear,  clear),
     Phase.LEAVING:  (wait,  drop,  wait,   wait,   drop,  wait,   drop),
     Phase.STOPPING: (wait,  end,   end,    end,    end,   end,    wait),
 }

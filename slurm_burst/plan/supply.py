@@ -14,8 +14,6 @@ from slurm_burst.text import clock_time, printable
 
 # An API that was unreachable this often is no longer waited for.
 _PATIENT_STRIKES = 3
-# When to look again at something that has no end of its own, such as a budget.
-RECHECK = 60
 
 
 class Delay(Enum):

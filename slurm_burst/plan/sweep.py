@@ -17,25 +17,30 @@ def sweep_orphans(world: World, pairs: Mapping[str, Pair]) -> Iterator[Action]:
     if not any(name in world.config.resource_of for name in pairs):
         return  # a Slurm without any of our nodes is the wrong one, or hides them
     claimed = {pair.tracked.id for pair in pairs.values() if pair.tracked}
-    # A node that answers runs on something. Until it is known on what, any instance might be the one.
-    unexplained = {
-        pair.resource.id if pair.resource else ""
-        for pair in pairs.values()
-        if not pair.tracked
-        and pair.phase in (Phase.UP, Phase.HELD)
-        and "NOT_RESPONDING" not in pair.node.state
-        if "DOWN" not in pair.node.state
-    }
-    for id, tracked in world.memory.instances.items():
-        if id in claimed or tracked.retired:
-            continue
+    unclaimed = [t for id, t in world.memory.instances.items() if id not in claimed and not t.retired]
+    # A job runs on something. Until it is known on what, any instance that is older than the job might be it.
+    latest_job = max(
+        (
+            job.started_at
+            for pair in (pairs.values() if unclaimed else ())
+            if not pair.tracked
+            and pair.node.powered
+            and pair.node.state.isdisjoint(("NOT_RESPONDING", "DOWN"))
+            for job in world.jobs_on(pair.node)
+        ),
+        default=0.0,
+    )
+    for tracked in unclaimed:
         launch = world.memory.launches.get(tracked.instance.token)
-        if launch:
-            if launch.abandoned_at:
-                yield Retire(id, "its launch was given up")
-        elif not tracked.alive:
-            yield Retire(id, f"it is {tracked.instance.status.value} and no node claims it")
-        elif not (unexplained and (not tracked.resource or unexplained & {tracked.resource, ""})):
+        if launch and not launch.abandoned_at:
+            continue
+        if not tracked.alive:
+            yield Retire(tracked.id, f"it is {tracked.instance.status.value} and no node claims it")
+        elif tracked.since < latest_job:
+            continue
+        elif launch:
+            yield Retire(tracked.id, "its launch was given up")
+        else:
             yield from after_grace(world, tracked, "no node claims it")
 
 

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
+from functools import cache
 
 from slurm_burst.plan.actions import Action, ChangeNode
 from slurm_burst.plan.budget import Purse
@@ -73,18 +74,17 @@ def _split_straddling_jobs(
     world: World, pairs: Mapping[str, Pair], homes: Mapping[str, Region]
 ) -> Iterator[Action]:
     """Slurm can also hand a job nodes that are booting in two regions. It goes back before it starts."""
+
+    @cache
+    def straddles(id: int) -> bool:
+        own = (pairs[name].tracked for name in world.jobs[id].nodes if name in pairs)
+        return len({_region(tracked) for tracked in own if tracked and not tracked.retired}) > 1
+
     for pair in pairs.values():
-        if not (pair.phase is Phase.WAKING and pair.tracked and pair.resource and pair.resource.id in homes):
-            continue
-        for job in world.jobs_on(pair.node):
-            regions = {
-                _region(other.tracked)
-                for name in job.nodes
-                if (other := pairs.get(name)) and other.tracked and not other.tracked.retired
-            }
-            if len(regions) > 1:
-                why = f"job {job.id} was given nodes in two regions"
-                for sharing in world.jobs_on(pair.node):
-                    yield from follow(world, sharing, why)
+        if pair.phase is Phase.WAKING and pair.tracked and pair.resource and pair.resource.id in homes:
+            jobs = world.jobs_on(pair.node)
+            if wide := next((job for job in jobs if straddles(job.id)), None):
+                why = f"job {wide.id} was given nodes in two regions"
+                for job in jobs:
+                    yield from follow(world, job, why)
                 yield from fail_node(pair.node, why)
-                break

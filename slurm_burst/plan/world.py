@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from slurm_burst.backends.types import Mark
@@ -35,7 +35,17 @@ class World:
 
     @cached_property
     def jobs(self) -> Mapping[int, Job]:
-        return self.read_jobs()
+        """A heterogeneous job starts, fails and is requeued as one, so its first part stands for it all."""
+        jobs = self.read_jobs()
+        whole = {id: job for id, job in jobs.items() if job.het_id in (0, id) or job.het_id not in jobs}
+        for part in (jobs[id] for id in sorted(jobs.keys() - whole.keys())):
+            first = whole[part.het_id]
+            nodes, partitions = first.nodes + part.nodes, first.partitions + part.partitions
+            state = part.state if first.state == "RUNNING" and part.state == "CONFIGURING" else first.state
+            whole[first.id] = replace(
+                first, nodes=tuple(dict.fromkeys(nodes)), partitions=partitions, state=state
+            )
+        return whole
 
     @cached_property
     def _jobs_by_node(self) -> Mapping[str, list[Job]]:
@@ -47,7 +57,8 @@ class World:
         return found
 
     def jobs_on(self, node: Node) -> list[Job]:
-        return self._jobs_by_node.get(node.name, []) if node.busy else []
+        """Suspended ones too, whose node Slurm shows as idle."""
+        return self._jobs_by_node.get(node.name, [])
 
     def jobs_leaving(self, node: Node) -> list[Job]:
         """Those that Slurm has told to stop, and that the node has not yet answered for."""
@@ -58,6 +69,16 @@ class World:
     @cached_property
     def _completing(self) -> list[Job]:
         return [job for job in self.jobs.values() if job.state == "COMPLETING"]
+
+    @cached_property
+    def resources_in_service(self) -> Mapping[str, set[str]]:
+        """By partition. The site's own nodes count as the resource with no name."""
+        found = defaultdict(set)
+        for name, node in self.all_nodes.items():
+            resource = self.config.resource_of.get(name)
+            for partition in () if node.out_of_service else node.partitions:
+                found[partition].add(resource.id if resource else "")
+        return found
 
     @cached_property
     def launching(self) -> set[str]:

@@ -20,7 +20,7 @@ _INSTANCE_LINE = re.compile(r"(?s).*\n   InstanceId=(\S+)")
 JOB_FIELDS = (
     *("JobId", "State", "NodeList", "Partition", "ArrayJobId", "ArrayTaskId", "UserName", "Account"),
     *("BatchFlag", "Requeue", "RestartCnt", "NumCPUs", "TimeLimit", "SubmitTime", "StartTime", "EndTime"),
-    *("Reason", "admin_comment"),
+    *("Reason", "admin_comment", "HetJobId"),
 )
 
 
@@ -108,6 +108,7 @@ def job(values: list[str]) -> Job:
         ends_at=_number(row["EndTime"]),
         reason=row["Reason"],
         comment=row["admin_comment"],
+        het_id=int(_number(row["HetJobId"])),
     )
 
 

@@ -17,7 +17,7 @@ from typing import Any, ClassVar
 from slurm_burst import hostlist
 from slurm_burst.errors import BurstError
 from slurm_burst.slurm.scontrol import Scontrol, batches, failure, try_all
-from slurm_burst.slurm.types import Job, NodeChange, SlurmError
+from slurm_burst.slurm.types import NO_ADDRESS, Job, NodeChange, SlurmError
 from slurm_burst.text import printable
 
 
@@ -62,8 +62,11 @@ class Pyslurm(Scontrol):
         return {record.id: _job(record) for record in records}
 
     def unbind(self, names: Sequence[str]) -> None:
-        lists = map(",".join, batches(names))
-        try_all(lambda each: self._modify_nodes(each, address=each, hostname=each), lists)
+        def modify(batch: Sequence[str]) -> None:
+            each = ",".join(batch)
+            self._modify_nodes(each, address=",".join([NO_ADDRESS] * len(batch)), hostname=each)
+
+        try_all(modify, batches(names))
 
     def change_nodes(self, names: Sequence[str], state: NodeChange, reason: str = "") -> None:
         lists = map(hostlist.fold, batches(names))
@@ -93,8 +96,8 @@ class Pyslurm(Scontrol):
 
     def _modify_jobs(self, jobs: Sequence[Job], for_scontrol: str, **changes: object) -> None:
         def modify(job: Job) -> None:
-            if job.holds_many_tasks:
-                # Some may have started since the read, and so left this record.
+            if job.holds_many_tasks or job.het_id == job.id:
+                # Tasks may have started since the read, and pyslurm changes only one part of a job.
                 self._update_jobs([job], for_scontrol)
                 return
             with self._calling(f"updating job {job.id}"):
@@ -139,6 +142,7 @@ def _job(record: Any) -> Job:
         ends_at=float(record.end_time or 0),
         reason=_text(record, "state_reason") or "None",
         comment=_text(record, "admin_comment"),
+        het_id=record.heterogeneous_id or 0,
     )
 
 

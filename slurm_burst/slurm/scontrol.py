@@ -14,7 +14,7 @@ from typing import TypeVar
 
 from slurm_burst import hostlist
 from slurm_burst.slurm import parse
-from slurm_burst.slurm.types import Binding, Job, Node, NodeChange, SlurmError, SlurmUnreachable
+from slurm_burst.slurm.types import NO_ADDRESS, Binding, Job, Node, NodeChange, SlurmError, SlurmUnreachable
 from slurm_burst.text import printable
 
 T = TypeVar("T")
@@ -107,7 +107,7 @@ class Scontrol:
         try_all(bind_batch, batches(bindings))
 
     def unbind(self, names: Sequence[str]) -> None:
-        bindings = [Binding(name, name, name, "") for name in names]
+        bindings = [Binding(name, NO_ADDRESS, name, "") for name in names]
         try_all(lambda batch: self._run("scontrol", *_update(batch, False)), batches(bindings))
 
     def change_nodes(self, names: Sequence[str], state: NodeChange, reason: str = "") -> None:

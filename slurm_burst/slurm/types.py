@@ -8,6 +8,9 @@ from slurm_burst.errors import BurstError
 
 # Starts every reason and comment that we write, which is how ours are told from an admin's.
 OURS = "slurm-burst: "
+# No connection to it can begin. A name in NodeAddr is looked up when slurmctld pings the node, and Debian's
+# build answers nothing for 10 s per name that does not resolve.
+NO_ADDRESS = "255.255.255.255"
 
 
 class SlurmError(BurstError):
@@ -66,6 +69,7 @@ class Job:
     ends_at: float = 0.0  # the real end of a finished job
     reason: str = ""  # Slurm's, for a pending job: Resources, BeginTime, ...
     comment: str = ""  # AdminComment
+    het_id: int = 0  # for a part of a heterogeneous job, the first part's id; a change to that reaches all
 
     @property
     def active(self) -> bool:
@@ -109,7 +113,7 @@ class Controller(Protocol):
         """Set NodeAddr, NodeHostName to the instance id, and InstanceId and InstanceType where they exist."""
 
     def unbind(self, names: Sequence[str]) -> None:
-        """Set NodeAddr and NodeHostName back to the node's name, which Slurm before 23.11 does not."""
+        """Set NodeHostName back to the node's name, and NodeAddr to NO_ADDRESS."""
 
     def change_nodes(self, names: Sequence[str], state: NodeChange, reason: str = "") -> None: ...
 

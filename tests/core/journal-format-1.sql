@@ -57,9 +57,10 @@ INSERT INTO "memory" VALUES('backoffs','source-1','{"source":"source-1","offerin
 INSERT INTO "memory" VALUES('breakers','q/r','{"good_since":0.0,"failures":2,"words":"no munge key","strikes":0,"tripped_at":0.0,"until":0.0}');
 INSERT INTO "memory" VALUES('catalogs','source-1','{"offerings":[{"type":"c6i.large","zone":"us-east-1a","capacity":"spot","opens_at":0.0,"closes_at":Infinity}],"prices":[null],"priced":true}');
 INSERT INTO "memory" VALUES('instances','i-1','{"instance":{"id":"i-1","zone":"us-east-1a","type":"c6i.large","capacity":"spot","status":"running","launched_at":100.0,"owner":"0123456789ab","token":"token-1","source":"source-1","group":"","addresses":{"private":"10.0.0.1"},"words":"","reclaimed":false},"location":{"cloud":"aws","region":"us-east-1","access":[["profile","hpc"]]},"since":99.0,"resource":"q/r","node":"n1","job":0,"waiting":[],"price":0.5,"bound_at":101.0,"registered_at":0.0,"unclaimed_since":0.0,"health":{"impaired":"","maintenance_at":900.0,"timed":false},"boot_error":"","recycle":"","retired":"","retired_at":0.0,"failed_boot":false,"console_wanted":false,"keep_until":0.0,"stuck":"","missing_since":0.0,"halted_at":0.0}');
-INSERT INTO "memory" VALUES('journal','8774d223cd0c457fbe0b4895c9036c68','{}');
+INSERT INTO "memory" VALUES('journal','a5e626859bc040a7836e7f5d46749bb8','{}');
 INSERT INTO "memory" VALUES('launches','token-2','{"source":"source-1","resource":"q/r","location":{"cloud":"aws","region":"us-east-1","access":[["profile","hpc"]]},"offerings":[{"type":"c6i.large","zone":"us-east-1a","capacity":"spot","opens_at":0.0,"closes_at":Infinity}],"nodes":["n2","n3"],"jobs":[7],"together":true,"price":0.5,"needed_until":500.0,"job":0,"group":"","started_at":0.0,"tries":0,"retry_at":0.0,"abandoned_at":0.0}');
 INSERT INTO "memory" VALUES('requeues','7','{"job":7,"words":"lost n1","since":120.0,"restarts":0,"waits_for":["i-1"],"resources":[],"witness":"","retry_at":0.0,"moving_until":0.0,"lifted":false,"settled":false}');
+INSERT INTO "memory" VALUES('shielded','8','130.0');
 CREATE TABLE runs (
     job INTEGER NOT NULL,
     submitted_at REAL NOT NULL,

@@ -29,6 +29,7 @@ RECORDS = {
     },
     "breakers": {"q/r": Breaker(failures=2, words="no munge key")},
     "requeues": {"7": Requeue(7, "lost n1", 120.0, 0, ("i-1",))},
+    "shielded": {"8": 130.0},
     "catalogs": {"source-1": Catalog((OFFERING,), (None,), True)},
 }
 

@@ -12,7 +12,7 @@ import slurm_burst
 
 ROOT = Path(slurm_burst.__file__).parent
 SDKS = {"boto3", "botocore", "google", "pyslurm"}
-PURE = {"collections", "dataclasses", "datetime", "enum", "functools", "hashlib", "typing"}
+PURE = {"collections", "dataclasses", "datetime", "enum", "functools", "hashlib", "re", "typing"}
 SEAMS = ("plan", "backends.types", "backends.source", "slurm.types", "config.model", "text")
 
 

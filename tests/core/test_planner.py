@@ -1,5 +1,7 @@
 """How the planner groups and paces launches, at sizes that the simulation does not reach."""
 
+from dataclasses import replace
+
 from slurm_burst.backends.types import Cause, Mark, Offering
 from slurm_burst.config.model import Config
 from slurm_burst.plan.actions import StartLaunch
@@ -74,3 +76,11 @@ def test_after_a_throttle_a_small_job_goes_ahead_of_an_array():
     assert cluster.launches() == [(4, True)]
     cluster.memory.buckets[cluster.source.location] = Bucket(used=50, at=NOW, throttled_at=NOW - 500)
     assert cluster.launches() == [(4, True), (946, False)]
+
+
+def test_the_parts_of_a_heterogeneous_job_are_launched_as_one():
+    cluster = Cluster()
+    cluster.submit(1, count=3)
+    assert cluster.launches() == [(3, False)]
+    cluster.jobs = {id: replace(job, het_id=1) for id, job in cluster.jobs.items()}
+    assert cluster.launches() == [(3, True)]

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from slurm_burst.slurm.types import Job, Node, SlurmError
+from slurm_burst.slurm.types import NO_ADDRESS, Job, Node, SlurmError
 
 REQUEUE_HOLD = 120
 NOT_RESPONDING_AFTER = 15
@@ -141,7 +141,7 @@ class ModelSlurm:
 
     def unbind(self, names):
         for name in names:
-            self.node[name].address = self.node[name].hostname = name
+            self.node[name].address, self.node[name].hostname = NO_ADDRESS, name
 
     def change_nodes(self, names, state, reason=""):
         refused = [name for name in names if self._change(self.node[name], state, reason) is False]

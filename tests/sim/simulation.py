@@ -51,7 +51,7 @@ def make_config(static, placement, budget):
 
 
 class Simulation:
-    def __init__(self, seed, trace=None):
+    def __init__(self, seed, trace=None, config=None):
         self.random = random = Random(seed)
         self.trace = trace
         self.now = self.disturbed_at = START
@@ -61,7 +61,7 @@ class Simulation:
             random.choice(["none", "cluster"]),
             random.choice([None, None, 9]),
         )
-        self.config = make_config(*self._shape)
+        self.config = config or make_config(*self._shape)
         nodes = [
             ModelNode(name, "q", static=name in r.static_names) for name, r in self.config.resource_of.items()
         ]
@@ -107,14 +107,14 @@ class Simulation:
         memory = self._engine.context.memory if self._engine else self._journals[0].load()
         return machine.id in memory.instances and bool(memory.instances[machine.id].retired)
 
-    def run(self):
+    def start(self):
         self._start_daemon()
         self.at(0.5, self._tick)
-        for _ in range(self.random.randint(2, 7)):
-            self.at(self.random.uniform(0, STORM), self._submit)
-        for _ in range(self.random.randint(1, 9)):
-            self.at(self.random.uniform(0, STORM), self._inject)
-        while True:
+        return self
+
+    def advance(self, seconds):
+        end = self.now + seconds
+        while self.now < end:
             if self._engine and self._step_at <= self._queue[0][0]:
                 self.now = max(self.now, self._step_at)
                 event = self._step
@@ -124,11 +124,17 @@ class Simulation:
                 event()
             except Crash:
                 self._crash()
-            if event == self._tick and self.now > START + STORM and len(self._queue) == 1 and self._engine:
-                left = self.promises.unsettled()
-                if not left:
-                    return self
-                require(self.now < self.disturbed_at + LONGEST_RECOVERY, f"it never comes to rest: {left}")
+
+    def run(self):
+        self.start()
+        for _ in range(self.random.randint(2, 7)):
+            self.at(self.random.uniform(0, STORM), self._submit)
+        for _ in range(self.random.randint(1, 9)):
+            self.at(self.random.uniform(0, STORM), self._inject)
+        self.advance(STORM)
+        while left := self.promises.unsettled() or self._troubles or self.promises.admin_reasons:
+            require(self.now < self.disturbed_at + LONGEST_RECOVERY, f"it never comes to rest: {left}")
+            self.advance(2)
 
     # The world.
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import pytest
 
-from slurm_burst.slurm.types import OURS, Binding, Job, Node, SlurmError, SlurmUnreachable
+from slurm_burst.slurm.types import NO_ADDRESS, OURS, Binding, Job, Node, SlurmError, SlurmUnreachable
 from slurm_burst.text import printable
 from tests.slurm.cluster import HOSTILE, Cluster, as_read, connect_to, wait_until
 
@@ -182,7 +182,7 @@ def test_a_binding_pairs_by_position_and_can_be_undone(controller, cluster):
     controller.unbind([third, first, second])
     nodes = controller.nodes()
     assert [(nodes[name].address, nodes[name].hostname) for name in names] == [
-        *((name, name) for name in names[:3]),
+        *((NO_ADDRESS, name) for name in names[:3]),
         ("::ffff:127.0.0.9", "test-q-r-0a1b2c-007"),
     ]
 
@@ -198,7 +198,7 @@ def test_a_node_that_is_released_early_names_no_instance(controller, cluster):
     controller.unbind([name])
     controller.change_nodes([name], "RESUME")
     node = controller.nodes()[name]
-    assert binding_shown(node) == (name, name, "")
+    assert binding_shown(node) in [(name, name, ""), (NO_ADDRESS, name, "")]  # 23.11 resets the address
     assert node.state >= ASLEEP
 
 
@@ -389,7 +389,8 @@ def test_each_part_of_a_heterogeneous_job_is_a_job(controller, cluster):
     leader = cluster.sbatch(f"--nodelist={first}", ":", f"--nodelist={second}")
     parts = [job_in(controller, id, "CONFIGURING") for id in (leader, leader + 1)]
     assert [(part.nodes, part.array_id) for part in parts] == [((first,), leader), ((second,), leader + 1)]
-    controller.comment_jobs(parts, "both")
+    assert [part.het_id for part in parts] == [leader, leader]
+    controller.comment_jobs(parts[:1], "both")
     controller.comment_jobs(parts[1:], "second")
     assert [controller.jobs()[part.id].comment for part in parts] == ["both", "second"]
 

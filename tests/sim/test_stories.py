@@ -1,0 +1,135 @@
+"""Scripted stories on the simulation's models, at default settings and over hours of virtual time."""
+
+from dataclasses import replace
+
+import pytest
+
+from slurm_burst.admin.include import resume_timeouts
+from slurm_burst.backends.types import Offering
+from slurm_burst.config.model import Config
+from slurm_burst.plan.budget import month_of
+from slurm_burst.plan.reasons import set_by_admin
+from slurm_burst.slurm.types import Node, SlurmUnreachable
+from tests.sim.promises import OWNER
+from tests.sim.simulation import START, Simulation
+
+DAY = 86400
+EVERY_POOL = {("a", "on-demand"), ("b", "on-demand")}
+
+
+def cluster(nodes=4, at=START, **settings):
+    source = {"cloud": "local", "directory": "/", "region": "east", "zones": ["a", "b"], "price_per_hour": 1}
+    queues = {"q": {"resources": {"a": {"nodes": f"a[1-{nodes}]", "sources": source}}}}
+    config = Config.model_validate({"cluster": "sim", "queues": queues, **settings})
+    sim = Simulation(1, config=config)
+    sim.now = sim.disturbed_at = at
+    sim.slurm.resume_timeout = resume_timeouts(config)["q"]
+    return sim.start()
+
+
+def running_job(sim):
+    job = sim.slurm.submit("q", 1, 7 * DAY)
+    sim.advance(30)
+    assert job.state == "RUNNING"
+    return job, sim.slurm.node[job.nodes[0]]
+
+
+def test_a_job_finishes_on_a_node_that_no_longer_fits_slurm_conf():
+    sim = cluster()
+    job, node = running_job(sim)
+    sim.slurm.register(node.name, node.machine, valid=False)
+    sim.advance(120)
+    assert (job.state, job.restarts) == ("RUNNING", 0)
+    sim.slurm.cancel(job)
+    sim.advance(30)
+    assert sim.running() == []
+
+
+def test_a_suspended_job_keeps_the_instance_of_its_drained_node():
+    sim = cluster(keep_drained=60)
+    _, node = running_job(sim)
+    nodes, jobs = sim.slurm.nodes, sim.slurm.jobs
+    sim.slurm.nodes = lambda: {
+        k: replace(n, state=n.state - {"ALLOCATED"} | {"IDLE"}) for k, n in nodes().items()
+    }
+    sim.slurm.jobs = lambda: {id: replace(job, state="SUSPENDED") for id, job in jobs().items()}
+    sim.slurm.change_nodes([node.name], "DRAIN", "storage work")
+    sim.advance(300)
+    assert sim.running() == [node.machine]
+
+
+def test_a_hanging_image_does_not_end_a_no_requeue_job():
+    sim = cluster(boot_timeout=60)
+    sim.clouds["east"].faults.add("image hangs")
+    job = sim.slurm.submit("q", 1, 10, requeue=False)
+    sim.advance(sim.slurm.resume_timeout + 30)
+    assert job.state in ("PENDING", "CONFIGURING")
+    sim.clouds["east"].faults.clear()
+    sim.advance(1000)
+    assert (job.state, job.requeue) == ("COMPLETED", False)
+
+
+@pytest.mark.parametrize("failing", [True, False], ids=["allowing", "forbidding"])
+def test_a_no_requeue_job_is_kept_as_it_was_though_slurm_fails_once(failing):
+    sim = cluster()
+    sim.clouds["east"].dry |= EVERY_POOL
+    job = sim.slurm.submit("q", 1, 10, requeue=False)
+    allow, failures = sim.slurm.allow_requeue, [SlurmUnreachable("Socket timed out")]
+
+    def flaky(jobs, allowed):
+        if allowed == failing and failures:
+            raise failures.pop()
+        allow(jobs, allowed)
+
+    sim.slurm.allow_requeue = flaky
+    sim.advance(20)
+    assert (failures, job.state, job.requeue) == ([], "PENDING", False)
+
+
+def test_the_last_hour_of_a_month_cannot_overspend_the_next():
+    sim = cluster(20, at=month_of(START)[1] - 3600, budget={"per_month": 400})
+    jobs = [sim.slurm.submit("q", 1, 7 * DAY) for _ in range(20)]
+    sim.advance(90)
+    assert sum(job.state == "RUNNING" for job in jobs) == 2  # 167 each
+
+
+def test_jobs_over_the_monthly_budget_are_tried_ever_more_rarely():
+    sim = cluster(budget={"per_month": 100})
+    job = sim.slurm.submit("q", 1, 14 * DAY)
+    sim.advance(1000)
+    assert (job.restarts, sim.running()) == (5, [])  # at 0, 1, 3, 7 and 15 minutes
+    assert "budget of 100 per month" in job.comment
+
+
+def test_an_orphan_goes_though_a_job_runs_on_an_instance_that_is_not_ours():
+    sim = cluster()
+    job, node = running_job(sim)
+    node.address = node.hostname = "made-by-hand"
+    node.instance_id = "made-by-hand"
+    (source,) = sim.config.sources.values()
+    sim.promises.each_second = lambda: None  # the job's own instance now looks unneeded to it
+    orphan = sim.clouds["east"].create(Offering("small", "a", "on-demand"), OWNER, "stray", source)
+    sim.advance(120)
+    assert (orphan.runs, node.machine.runs, job.state) == (False, True, "RUNNING")
+
+
+@pytest.mark.parametrize(
+    ("state", "reason", "admins"),
+    [
+        ("DOWN", "Not responding", False),
+        ("DOWN", "Not responding to ssh, keep for Bob", True),
+        ("DOWN", "Powered down for the holidays", True),
+        ("DOWN", "reboot issued : reboot timed out", False),
+        ("DOWN", "bad fan : Not responding", False),
+        ("DOWN+DRAIN", "bad fan : Not responding", True),
+        ("DOWN", "bad fan : ResumeTimeout reached", True),
+        ("IDLE+DRAIN", "Prolog error", True),
+        ("IDLE+DRAIN", "Reboot ASAP", True),
+        ("IDLE+DRAIN+INVALID_REG", "Low RealMemory (reported:900 < 100.00% of configured:1000)", False),
+        ("IDLE+DRAIN+INVALID_REG", "gres/gpu count reported lower than configured (0 < 1)", False),
+        ("IDLE+DRAIN+INVALID_REG", "bad fan", True),
+        ("IDLE", "bad fan", False),
+    ],
+)
+def test_whose_reason_it_is(state, reason, admins):
+    assert set_by_admin(Node("a1", frozenset(state.split("+")), reason=reason)) == admins
