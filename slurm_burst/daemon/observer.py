@@ -27,6 +27,7 @@ _IDLE_LISTING = 60
 _CATALOG_LIFE = 3600
 _GROUPS_INTERVAL = 600
 _CONSOLE_INTERVAL = 10
+_EXTRA_LOOK_UPS = 4
 _CANNOT_LIST = "cannot list instances: "
 _FAILED_LINE = re.compile(r"slurm-burst: FAILED: (.*)")
 
@@ -195,6 +196,13 @@ class Observer:
         if not awaited and not unlisted:
             asked.clear()
             return
+        if fresh and key in self._running:
+            # The next launch's addresses need not wait for the last one's.
+            new = [instance for id, instance in awaited.items() if id not in asked]
+            if new and (lane := self._free_lane(location)):
+                asked.update(dict.fromkeys((instance.id for instance in new), now))
+                self._read(lane, location, lambda b: b.look_up(new), partial(self._got_instances, location))
+            return
         age = now - max((asked.get(id, now) for id in awaited), default=now)
         slow = self._context.config.sync.interval
         interval = slow if key in self._failed else max(min(0.2 + age / 10, slow), len(awaited) / 1000)
@@ -203,6 +211,10 @@ class Observer:
             absent.clear()
             wanted = list((awaited | unlisted).values())
             self._read(key, location, lambda b: b.look_up(wanted), partial(self._got_instances, location))
+
+    def _free_lane(self, location: Location) -> Key | None:
+        lanes = ((f"look up {number}", location) for number in range(_EXTRA_LOOK_UPS))
+        return next((lane for lane in lanes if lane not in self._running), None)
 
     def _awaited(self, tracked: Tracked) -> bool:
         status = tracked.instance.status

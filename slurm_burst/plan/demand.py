@@ -36,6 +36,7 @@ def gather(world: World, pairs: Mapping[str, Pair]) -> list[Demand]:
     }
     jobs = {job.id: job for pair in wanting.values() for job in world.jobs_on(pair.node)}
     demands = []
+    unsure = world.blind or bool(world.memory.uncounted)
     for job in sorted(jobs.values(), key=lambda job: (-len(job.nodes), job.id)):
         ours = [pairs[name] for name in job.nodes if name in pairs]
         configured = sum(name in world.config.resource_of for name in job.nodes)
@@ -45,7 +46,7 @@ def gather(world: World, pairs: Mapping[str, Pair]) -> list[Demand]:
         peers = tuple(pair for pair in ours if pair.stage in (Stage.NEW, Stage.BOOTING, Stage.SERVING))
         # A node that is in flight, between instances or not yet seen has yet to show where the rest must go.
         settled = {pair.node.name for pair in (*own, *peers)}
-        unsettled = any(p.phase is Phase.WAKING or world.blind for p in ours if p.node.name not in settled)
+        unsettled = any(p.phase is Phase.WAKING or unsure for p in ours if p.node.name not in settled)
         if own and not unsettled and len(ours) >= configured:
             on_them = {other.id: other for pair in own for other in world.jobs_on(pair.node)}
             demands.append(Demand(own, tuple(on_them.values()), job, peers))

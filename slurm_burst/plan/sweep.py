@@ -34,7 +34,7 @@ def sweep_orphans(world: World, pairs: Mapping[str, Pair]) -> Iterator[Action]:
         launch = world.memory.launches.get(tracked.instance.token)
         if launch and not launch.abandoned_at:
             continue
-        if not tracked.alive:
+        if not tracked.alive and not tracked.missing_since:
             yield Retire(tracked.id, f"it is {tracked.instance.status.value} and no node claims it")
         elif tracked.since < latest_job:
             continue
