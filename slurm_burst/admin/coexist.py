@@ -189,6 +189,10 @@ def _side_effects(config: Config, site: SlurmConf, release: Release) -> Iterator
     ):
         if parameters and word in parameters.words:
             yield Remark("warning", parameters.place, f"{word} {effect}", "remove it, unless you rely on it")
+    if (reboot := site.settings.get("rebootprogram")) and not config.site_programs.resume:
+        problem = "with power saving on, Slurm sends `sbatch --reboot` to ResumeProgram, also for your nodes"
+        fix = "if you use that option, name a program that reboots them as `site_programs.resume`"
+        yield Remark("warning", reboot.place, problem, fix)
     if not {"resumerate", "suspendrate"} <= site.settings.keys() and config.site_programs.resume:
         problem = "our rates of 0 also lift Slurm's default limits on powering your own nodes"
         yield Remark(

@@ -169,7 +169,7 @@ def test_a_managed_template_must_be_made_and_current(desk, ec2):
         (
             {"boot_timeout": "1h"},
             "error",
-            "ResumeTimeout=1200, and a boot with its replacement may take 7200",
+            "ResumeTimeout=1800, and a boot with its replacement may take 7800",
         ),
         ({"queue": {"idle_time": 60}}, "warning", "SuspendTime=300, and its idle_time is 60 s"),
         ({"static_nodes": 2}, "warning", "lacks the static nodes"),
@@ -228,7 +228,7 @@ def test_before_conf_has_run_that_is_the_one_warning(desk, cluster):
 def test_without_a_controller_the_files_are_still_checked(desk):
     desk.write(static_nodes=1, boot_timeout="1h", top={"slurm": {"bin_dir": "/nonexistent"}})
     assert_finds(desk, "warning", "the running Slurm: it was not checked")
-    assert_finds(desk, "error", "ResumeTimeout=1200")
+    assert_finds(desk, "error", "ResumeTimeout=1800")
 
 
 def test_a_config_that_the_hooks_cannot_find(desk):

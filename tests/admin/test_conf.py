@@ -48,7 +48,7 @@ def test_a_real_slurmctld_takes_it_and_powers_down_none_of_the_sites_nodes(desk_
         assert (
             int(node["Weight"]) > int(show("node", "c009")["Weight"]) > int(show("node", "local1")["Weight"])
         )
-        assert show("partition", "gpu")["ResumeTimeout"] == "1800"
+        assert show("partition", "gpu")["ResumeTimeout"] == "2400"
         assert (show("partition", "cpu")["SuspendTime"], show("partition", "cpu")["MaxTime"]) == (
             "1",
             "02:00:00",
@@ -94,7 +94,7 @@ def test_a_vcpu_cap_counts_the_largest_type(desk, ec2):
 
 
 @pytest.mark.parametrize(
-    ("each", "boot", "expected"), [(500, 600, 1200), (1500, 600, 2200), (9, "1d", 65533)]
+    ("each", "boot", "expected"), [(500, 600, 1800), (1500, 600, 2800), (9, "1d", 65533)]
 )
 def test_resume_timeout_waits_for_all_that_share_the_launch_rate(desk, ec2, each, boot, expected):
     queue = {"resources": {"r": {"max_nodes": each, "cpus": 1, "memory": 1, "sources": [ec2.source()]}}}
@@ -166,6 +166,7 @@ def test_a_suspend_time_that_harms_no_node_of_the_sites_is_fine(desk, lines, top
         ("SuspendExcNodes=old1", "change it to SuspendExcNodes=old1,q-r-1"),
         ("SuspendExcNodes=q-r-[1-2]", "holds q-r-2, so they would never"),
         ("ResumeRate=10", "that many a minute"),
+        ("RebootProgram=/sbin/reboot", "sends `sbatch --reboot` to ResumeProgram"),
         ("TreeWidth=2", "change it to TreeWidth=65533"),
         ("PrologSlurmctld=/site/prolog", "add `prolog: /site/prolog`"),
         ("SlurmctldParameters=enable_configless,idle_on_node_suspend", "wipes an admin's drain"),
