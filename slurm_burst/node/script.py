@@ -58,6 +58,7 @@ def _parts(setup: NodeSetup) -> dict[str, object]:
         "join": True,
         "spot": True,
         "hostname": setup.hostname == "node",
+        "guard": setup.guard_metadata,
         "munge": key.aws or key.gcp,
         "munge_aws": key.aws,
         "munge_gcp": key.gcp,
@@ -76,6 +77,7 @@ def _part(name: str) -> str:
 
 def _variables(setup: NodeSetup) -> Iterator[str]:
     yield f"abandoned_after={ceil(setup.abandoned_after)}"
+    yield f"spot_signal={setup.spot_signal}"
     if _parts(setup)["limit"]:
         yield f"script_timeout={ceil(setup.script_timeout)}"
     if setup.slurm_prefix:
@@ -88,6 +90,8 @@ def _variables(setup: NodeSetup) -> Iterator[str]:
 
 def _steps_before_name(setup: NodeSetup) -> Iterator[str]:
     key = setup.munge_key
+    if setup.guard_metadata:
+        yield _step("guard metadata", "guard_metadata")
     if key.aws:
         yield _step("munge key", "munge_key", "aws_secret", key.aws, key.aws_endpoint_url or "", only="aws")
     if key.gcp:

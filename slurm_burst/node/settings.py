@@ -77,6 +77,9 @@ class NodeSetup(Section):
     """An idle instance powers off once Slurm has been gone, or has not named it, for this long. 0: never."""
     munge_key: MungeKey = MungeKey()
     """Fetch the munge key from the cloud's secret store."""
+    guard_metadata: bool = False
+    """Let only root reach the metadata server, where any job could get the credentials that read the
+    munge key. Needs iptables. Jobs then cannot use the instance's role, nor look up OS Login users."""
     conf_server: Server | None = None
     """Configless Slurm: the controller's HOST or HOST:PORT."""
     slurm_conf: NodePath | None = None
@@ -95,6 +98,8 @@ class NodeSetup(Section):
     """The same, run once the node has its name and before slurmd starts."""
     script_timeout: Duration = Field(default=300, gt=0)
     """The time limit of each script and each mount."""
+    spot_signal: Literal["URG", "USR1", "USR2", "HUP", "INT", "TERM"] = "URG"
+    """Warns jobs that cannot be requeued of a spot notice or a shutdown. Programs ignore URG by default."""
     spot_script: Script | None = None
     """Run on a spot notice, after the node's jobs have been requeued."""
     shutdown_script: Script | None = None

@@ -23,7 +23,7 @@ ROLE = Credentials("ASIADUMMY", "dummy/secret+key", "dummy/session+token==")
 ACCESS_TOKEN = "ya29.dummy"
 SHIMS = {
     **dict.fromkeys(("hostname", "hostnamectl", "poweroff", "service", "systemctl", "chown"), ""),
-    **dict.fromkeys(("mount", "mdadm", "mkfs.ext4"), ""),
+    **dict.fromkeys(("mount", "mdadm", "mkfs.ext4", "iptables"), ""),
     **{"mountpoint": "exit 32", "blkid": "exit 2", "aws": "exit 1"},
 }
 
@@ -167,6 +167,7 @@ class Guest:
         value = {
             "instance-id": self.id,
             "instance-type": "c5.large",
+            "local-ipv4": "10.0.0.7",
             "placement/region": "us-east-1",
             "iam/security-credentials/": "node",
             "iam/security-credentials/node": json.dumps(role, indent=2, separators=(",", " : ")),
@@ -202,6 +203,7 @@ class Guest:
         value = {
             "name": self.id,
             "machine-type": "projects/1/machineTypes/n2-standard-2",
+            "network-interfaces/0/ip": "10.0.0.7",
             "preempted": "TRUE" if self.spot_notice else "FALSE",
             "service-accounts/default/token": {"access_token": ACCESS_TOKEN, "expires_in": 3599},
         }.get(path.removeprefix("/computeMetadata/v1/instance/"))

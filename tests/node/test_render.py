@@ -14,6 +14,7 @@ from slurm_burst.node.settings import NodeSetup
 
 EVERYTHING = NodeSetup(
     munge_key={"aws": "hpc/munge", "gcp": "projects/p/secrets/munge"},
+    guard_metadata=True,
     conf_server="controller.example.org:6817",
     slurm_prefix="/opt/slurm",
     slurmd_options="-v",
@@ -33,7 +34,15 @@ def test_the_script_and_the_agent_in_it_pass_shellcheck(setup):
 
 def test_it_leaves_room_in_ec2s_user_data_and_omits_unused_parts():
     assert len(render(EVERYTHING).encode()) < USER_DATA_LIMIT - 2048
-    for word in ("mdadm", "secretsmanager", "secretmanager", "mountpoint", "timeout -k", "hostnamectl"):
+    for word in (
+        "mdadm",
+        "secretsmanager",
+        "secretmanager",
+        "mountpoint",
+        "timeout -k",
+        "hostnamectl",
+        "iptables",
+    ):
         assert word in render(EVERYTHING)
         assert word not in render(NodeSetup(hostname="cloud"))
 

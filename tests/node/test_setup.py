@@ -189,3 +189,19 @@ def test_the_shutdown_script_runs_on_a_shutdown_and_not_on_a_restart(new_guest, 
     (guest.root / "system").write_text(system)
     joined(guest.boot(shutdown_script=f"touch {tmp_path}/shut")).stop()
     assert (tmp_path / "shut").exists() == runs
+
+
+@pytest.mark.parametrize("cloud", ["aws", "gcp"])
+def test_the_new_host_name_resolves_on_the_instance(new_guest, cloud):
+    guest = new_guest(cloud)
+    (guest.root / "etc/hosts").write_text("127.0.0.1 localhost\n10.9.9.9 imaged-from #slurm-burst\n")
+    assert joined(guest.boot()).read("etc/hosts") == "127.0.0.1 localhost\n10.0.0.7 n-1 #slurm-burst\n"
+
+
+def test_no_job_starts_unless_the_metadata_server_is_guarded(new_guest):
+    guarded, lacking = new_guest("gcp"), new_guest("aws")
+    [rule] = joined(guarded.boot(guard_metadata=True)).calls("iptables")
+    assert rule.endswith("! --dport 53 -m owner ! --uid-owner 0 -j REJECT")
+    lacking.shim("iptables", "echo 'iptables: not found'; exit 127")
+    assert lacking.boot(guard_metadata=True).failure() == "guard metadata: iptables: not found"
+    assert not lacking.calls("slurmd")

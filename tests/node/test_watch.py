@@ -76,6 +76,44 @@ def test_a_shutdown_that_comes_with_the_notice_still_requeues(cluster, new_node,
     assert (tmp_path / "shut").exists()
 
 
+def test_jobs_that_cannot_be_requeued_are_warned_and_run_on(cluster, new_node, tmp_path):
+    guest = new_node("gcp")
+    script = f"trap 'echo warned >>{tmp_path}/ran' URG; echo up >>{tmp_path}/ran; sleep 600 & wait; wait"
+    cluster.submit(script, "--no-requeue", "-w", guest.name)
+    guest.run("sh", "-c", 'srun -w "$0" sh -c "$1" &', guest.name, script)
+    guest.until(lambda: len(runs(tmp_path)) == 2)
+    guest.spot_notice = True
+    guest.until(lambda: runs(tmp_path) == ["up", "up", "warned", "warned"])
+    assert cluster.run("squeue", "-hw", guest.name, "-o%T").stdout.split() == ["RUNNING"] * 2
+    cluster.run("scancel", "-w", guest.name)
+
+
+def test_a_notice_for_a_replaced_instance_spares_the_nodes_jobs(cluster, new_node, tmp_path):
+    guest = new_node("gcp", spot_script=f"touch {tmp_path}/hooked")
+    job = submit(cluster, tmp_path, "-w", guest.name)
+    guest.until(lambda: runs(tmp_path) and guest.read("var/lib/slurm-burst-node/registered"))
+    cluster.bind(guest.name, "i-another")
+    guest.spot_notice = True
+    guest.until((tmp_path / "hooked").exists)
+    assert (cluster.job(job), cluster.node(guest.name, "Reason")) == ("RUNNING", "none")
+    cluster.run("scancel", job)
+
+
+@pytest.mark.parametrize(("system", "state"), [("stopping", "PENDING"), ("running", "RUNNING")])
+def test_a_shutdown_without_notice_requeues_and_a_restart_does_not(
+    cluster, new_node, tmp_path, system, state
+):
+    guest = new_node("aws")
+    job = submit(cluster, tmp_path, "-w", guest.name)
+    guest.until(lambda: runs(tmp_path) and guest.read("run/slurm-burst-node/spool"))
+    guest.add_systemd()
+    (guest.root / "system").write_text(system)
+    guest.stop()
+    assert cluster.job(job) == state
+    assert (cluster.node(guest.name, "Reason") == "slurm-burst: shutdown") == (system == "stopping")
+    cluster.run("scancel", job)
+
+
 def test_an_instance_that_never_gets_a_name_ends_itself(cluster, new_guest):
     guest = new_guest("aws", cluster).boot(abandoned_after=1)
     guest.until(lambda: guest.calls("poweroff"))

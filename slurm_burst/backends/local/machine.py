@@ -15,6 +15,7 @@ from slurm_burst.backends.local.tree import standalone
 SHIMMED = (
     *("poweroff", "shutdown", "halt", "reboot", "hostname", "hostnamectl", "systemctl", "service", "sysctl"),
     *("mount", "umount", "mdadm", "wipefs", "mkfs", "mkfs.ext4", "mkfs.xfs", "munged", "chown", "aws"),
+    "iptables",
 )
 _SHIM = """#!/bin/sh
 home={home}

@@ -1,13 +1,13 @@
 #!/bin/sh
 ## Makes this instance a Slurm node. Written by `slurm-burst node-script`; returns at once.
-## For tests and local instances:
-##   SLURM_BURST_ROOT          prefix of every path: var/lib/slurm-burst-node, dev/console, run, etc, sys
-##   SLURM_BURST_METADATA_URL  replaces http://169.254.169.254
-##   SLURM_BURST_SECRETS_URL   replaces the secret store's endpoint
-##   SLURM_BURST_INSTANCE_ID   no metadata server, no new host name, no poweroff
-##   SLURM_BURST_PATIENCE      seconds before a controller or slurmd that keeps failing is reported (60)
-## Slurm must show the id on a node that is not powered down.
-## run/slurm-burst-node holds agent.pid and slurmd.pid. SIGTERM to the agent stops both.
+# For tests and local instances:
+#   SLURM_BURST_ROOT          prefix of every path: var/lib/slurm-burst-node, dev/console, run, etc, sys
+#   SLURM_BURST_METADATA_URL  replaces http://169.254.169.254
+#   SLURM_BURST_SECRETS_URL   replaces the secret store's endpoint
+#   SLURM_BURST_INSTANCE_ID   no metadata server, no new host name, no poweroff
+#   SLURM_BURST_PATIENCE      seconds before a controller or slurmd that keeps failing is reported (60)
+# Slurm must show the id on a node that is not powered down.
+# run/slurm-burst-node holds agent.pid and slurmd.pid. SIGTERM to the agent stops both.
 (
 set -e
 root=${SLURM_BURST_ROOT-}

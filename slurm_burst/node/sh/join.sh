@@ -38,13 +38,16 @@ read_node() {
         IFS='|' read -r state place reason <"$run/node.$1"
 }
 
-# Whether Slurm still has this instance on its node. A registration may replace the id in NodeHostName,
+# Whether the node as last read has this instance. A registration may replace the id in NodeHostName,
 # so what Slurm showed right after it counts too.
-still_named() {
-    [ "$name" ] && read_node named || return
+is_named() {
     case $state in *powered_down* | *powering_down*) return 1 ;; esac
     [ "${place% *}" = "$id" ] || [ "$id $name $place" = "$(cat "$dir/registered")" ]
 } 2>/dev/null
+
+still_named() {
+    [ "$name" ] && read_node named && is_named
+}
 
 wait_for_name() {
     # After a reboot. An image made from a node holds another instance's file.

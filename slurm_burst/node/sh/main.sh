@@ -48,8 +48,13 @@ stop() {
     trap '' TERM
     if [ "$spot_watcher" ]; then
         # Compute Engine starts the shutdown together with the notice.
-        noticed && wait "$spot_watcher"
-        kill "$spot_watcher"
+        if noticed; then
+            wait "$spot_watcher"
+        else
+            kill "$spot_watcher"
+            # A cloud ends an instance by shutting it down. A job that systemd kills counts as failed.
+            has_systemd && [ "$(systemctl is-system-running)" = stopping ] && busy && evacuate shutdown
+        fi
     fi 2>/dev/null
     [ "$supervisor" ] && mkdir "$run/ended" 2>/dev/null && kill "$(cat "$run/slurmd.pid")" && wait "$supervisor"
     on_shutdown

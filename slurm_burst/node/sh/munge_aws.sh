@@ -3,7 +3,9 @@ aws_secret() {
         arn:*) region=$(echo "$1" | cut -d : -f 4) ;;
         *) region=$(aws_metadata placement/region) || return ;;
     esac
-    url=${2:-https://secretsmanager.$region.amazonaws.com}
+    url=https://secretsmanager.$region.amazonaws.com
+    case $region in cn-*) url=$url.cn ;; esac
+    url=${2:-$url}
     # curl signs requests from 7.75 on.
     if curl --help all | grep -q aws-sigv4; then
         roles=iam/security-credentials/

@@ -1,4 +1,4 @@
-# A spot notice: drain, requeue, lift the holds, and only then the site's hook.
+# The instance is about to go: drain, requeue and lift the holds. The site's spot hook comes last.
 
 # On Compute Engine a query makes the server answer the moment the value changes.
 noticed() {
@@ -10,13 +10,13 @@ noticed() {
 }
 
 drain() {
-    read_node spot || return
     # An admin's reason stays. A reason alone may be left over from before a power-down.
     case $state:$reason in
+        down*:*) return 0 ;;
         *:'slurm-burst: '*) ;;
-        *drain*:* | down*:* | *fail*:*) return 0 ;;
+        *drain*:* | *fail*:*) return 0 ;;
     esac
-    scontrol update NodeName="$name" State=DRAIN Reason='slurm-burst: spot notice'
+    scontrol update NodeName="$name" State=DRAIN Reason="slurm-burst: $1"
 }
 
 # The requeue is the signal: Slurm sends SIGTERM, then SIGKILL after KillWait. A signal sent before
@@ -32,6 +32,9 @@ requeue() {
             again=1
         else
             say "job $job cannot be requeued: $(cat "$run/requeue")"
+            # Despite its name, --full reaches only the batch script's processes. scancel can retry for long.
+            scancel -s $spot_signal --full "$job" &
+            scancel -s $spot_signal "$job" &
         fi
     done
     return $again
@@ -50,17 +53,30 @@ lift_holds() {
     [ ! "$held" ]
 }
 
+insist() {
+    until "$@"; do
+        [ "$(now)" -lt $deadline ] || return
+        nap 1
+    done
+}
+
+# evacuate WHY. A node that has another instance by now runs other jobs.
+evacuate() {
+    say "$1"
+    deadline=$(($(now) + 75))
+    held=
+    insist read_node leaving && is_named || return
+    insist drain "$1"
+    insist requeue
+    insist lift_holds
+}
+
 watch_spot() {
     while :; do
         sleep 5 &
         noticed '?wait_for_change=true&timeout_sec=5' && break
         wait $!
     done
-    say 'spot notice'
-    deadline=$(($(now) + 75))
-    held=
-    for action in drain requeue lift_holds; do
-        until $action || [ "$(now)" -ge $deadline ]; do nap 1; done
-    done
+    evacuate 'spot notice'
     on_spot_notice
 }
