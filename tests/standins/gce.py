@@ -110,7 +110,7 @@ class GceStandIn(InstanceMethods, ResourceMethods, StandIn):
             "machineType": self.types[0],
             "disks": [{"boot": True, "autoDelete": True, "type": "PERSISTENT", "initializeParams": image}],
             "networkInterfaces": [{"subnetwork": f"{project}/regions/{self.region}/subnetworks/default"}],
-            "scheduling": {"onHostMaintenance": "TERMINATE", "automaticRestart": True},
+            "scheduling": {"onHostMaintenance": "TERMINATE", "automaticRestart": True, "preemptible": False},
         }
         return self.store(f"{project}/{place}/instanceTemplates/{name}", properties={**usual, **properties})
 
@@ -242,6 +242,7 @@ class GceStandIn(InstanceMethods, ResourceMethods, StandIn):
                 "instance/name": name_of(machine),
                 "instance/zone": f"projects/123456789/zones/{machine.zone}",
                 "instance/machine-type": f"projects/123456789/machineTypes/{machine.type}",
+                "instance/network-interfaces/0/ip": machine.address,
                 "instance/preempted": "TRUE" if machine.spot_notice else "FALSE",
                 "instance/scheduling/preemptible": "TRUE" if machine.capacity == "spot" else "FALSE",
                 "instance/service-accounts/default/token": json.dumps(_TOKEN, separators=(",", ":")),

@@ -71,7 +71,11 @@ class ResourceMethods:
                 {"mode": "READ_WRITE", "index": n, **disk} for n, disk in enumerate(properties["disks"])
             ],
             "networkInterfaces": interfaces,
-            "scheduling": {"onHostMaintenance": "MIGRATE", **properties.get("scheduling", {})},
+            "scheduling": {
+                "onHostMaintenance": "MIGRATE",
+                "preemptible": properties.get("scheduling", {}).get("provisioningModel") == "SPOT",
+                **properties.get("scheduling", {}),
+            },
         }
         self.store(path, description=call.body.get("description", ""), properties=filled)
         return self.operate(call.scope, "compute.regionInstanceTemplates.insert", path)()

@@ -19,6 +19,8 @@ _MACHINE_TYPES = {
     "t2a-standard-16": (16, 65536),
     "t2d-standard-16": (16, 65536),
     "h3-standard-88": (88, 360448),
+    "h4d-standard-192": (192, 737280),
+    "c3-standard-192-metal": (192, 786432),
     "g2-standard-16": (16, 65536, "nvidia-l4", 1),
     "a2-highgpu-2g": (24, 174080, "nvidia-tesla-a100", 2),
     "a3-highgpu-8g": (208, 1916928, "nvidia-h100-80gb", 8),
@@ -64,10 +66,13 @@ def check_properties(properties):
     has_gpus = properties.get("guestAccelerators") or "accelerators" in (
         machine_type(properties["machineType"]) or {}
     )
-    if (has_gpus or model != "STANDARD") and scheduling.get("onHostMaintenance") != "TERMINATE":
+    is_pinned = properties["machineType"].startswith("h4d-") or properties["machineType"].endswith("-metal")
+    if (has_gpus or is_pinned or model != "STANDARD") and scheduling.get("onHostMaintenance") != "TERMINATE":
         raise invalid("These instances do not support live migration.")
     if model == "SPOT" and scheduling.get("automaticRestart", True):
         raise invalid("Scheduling must have preemptible be false when AutomaticRestart is true.")
+    if model == "SPOT" and scheduling.get("preemptible") is False:
+        raise invalid("preemptible=false and provisioning_model=SPOT is contradicting.")
     if model != "SPOT" and "provisioningModel" in scheduling and scheduling.get("preemptible"):
         raise invalid("A preemptible instance cannot have this provisioning model.")
     acts = scheduling.get("instanceTerminationAction") in ("STOP", "DELETE")

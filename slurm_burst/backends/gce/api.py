@@ -7,13 +7,14 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 from typing import Any, TypeVar
 
-import google.auth
 from google.api_core.exceptions import from_http_response
 from google.api_core.timeout import ConstantTimeout
+from google.auth.exceptions import RefreshError
 from google.auth.transport.requests import AuthorizedSession
 from google.cloud import compute_v1
 from google.protobuf.json_format import MessageToDict, ParseDict, ParseError
 
+from slurm_burst.backends.gce import credentials
 from slurm_burst.backends.gce.errors import has_status, refusals_of, translated
 from slurm_burst.backends.gce.names import last_part
 from slurm_burst.backends.types import Cause, CloudError, Location
@@ -28,18 +29,17 @@ WRITE_TIMEOUT = 30
 _WAIT_TIMEOUT = 130  # the server holds a wait for up to two minutes
 _OPERATION_DEADLINE = 600
 _CONNECTIONS = 10  # what a client's session keeps open
-_SCOPES = ["https://www.googleapis.com/auth/cloud-platform"]
 
 
 def epoch(timestamp: str) -> float:
     return datetime.fromisoformat(timestamp.replace("Z", "+00:00")).timestamp()
 
 
-def message(kind: str, body: Json) -> Any:
-    """The client's own type for this JSON. An unknown field is an error, not dropped."""
+def message(kind: str, body: Json, *, from_google: bool = False) -> Any:
+    """The client's own type for this JSON. An unknown field is an error, unless Google itself sent it."""
     proto = getattr(compute_v1, kind)
     try:
-        return proto.wrap(ParseDict(body, proto.pb()()))
+        return proto.wrap(ParseDict(body, proto.pb()(), ignore_unknown_fields=from_google))
     except ParseError as error:
         raise CloudError(Cause.MISCONFIGURED, str(error).splitlines()[0]) from error
 
@@ -129,9 +129,9 @@ class Api:
         return self.find("ZoneOperations", zone=last_part(operation["zone"]), operation=operation["name"])
 
     def _call(self, service: str, method: str, request: Json, timeout: float, *, writes: bool) -> Json:
-        def connect(credentials: Any) -> Any:
+        def connect(identity: Any) -> Any:
             client = getattr(compute_v1, f"{service}Client")
-            return client(credentials=credentials, client_options={"api_endpoint": self.endpoint})
+            return client(credentials=identity, client_options={"api_endpoint": self.endpoint})
 
         def send(client: Any) -> Json:
             reply = getattr(client, method)(
@@ -150,21 +150,13 @@ class Api:
             with translated(writes=writes):
                 with self._lock:
                     if name not in self._clients:
-                        self._credentials = self._credentials or self._load_credentials()
+                        self._credentials = self._credentials or credentials.load(self._credentials_file)
                         self._clients[name] = connect(self._credentials)
                     client = self._clients[name]
                 return send(client)
         except CloudError as error:
             # A key that was rotated on disk must work without a restart.
-            if has_status(error, 401) or isinstance(error.__cause__, google.auth.exceptions.RefreshError):
+            if has_status(error, 401) or isinstance(error.__cause__, RefreshError):
                 with self._lock:
                     self._credentials, self._clients = None, {}
             raise
-
-    def _load_credentials(self) -> Any:
-        try:
-            if self._credentials_file:
-                return google.auth.load_credentials_from_file(self._credentials_file, _SCOPES)[0]  # type: ignore[no-untyped-call]
-            return google.auth.default(_SCOPES)[0]
-        except (OSError, ValueError, AttributeError) as error:
-            raise CloudError(Cause.MISCONFIGURED, f"cannot read Google credentials: {error}") from error

@@ -36,9 +36,7 @@ def body(
     tried: Sequence[Offering],
     region_zones: Sequence[str],
     template: Json,
-    *,
     policies: list[str],
-    has_gpus: bool,
 ) -> Json:
     types = list(dict.fromkeys(offering.type for offering in tried))
     zones = {offering.zone for offering in tried}
@@ -54,7 +52,7 @@ def body(
         "machineType": types[0],
         "labels": labels,
         "disks": [_labelled(disk, labels) for disk in template["properties"].get("disks", ())],
-        "scheduling": _scheduling(source, template["properties"].get("scheduling", {}), has_gpus),
+        "scheduling": _scheduling(source, template["properties"], types),
         "resourcePolicies": policies,
         **_affinity(source),
     }
@@ -84,7 +82,8 @@ def _labelled(disk: Json, labels: dict[str, str]) -> Json:
     return {**disk, "initializeParams": {**new, "labels": {**new.get("labels", {}), **labels}}}
 
 
-def _scheduling(source: GceSource, templates_own: Json, has_gpus: bool) -> Json:
+def _scheduling(source: GceSource, properties: Json, types: Sequence[str]) -> Json:
+    templates_own = properties.get("scheduling", {})
     model = {"spot": "SPOT", "flex-start": "FLEX_START"}.get(source.capacity)
     if source.reservation_bound:
         model = "RESERVATION_BOUND"
@@ -96,10 +95,11 @@ def _scheduling(source: GceSource, templates_own: Json, has_gpus: bool) -> Json:
         if not templates_own.keys() & {"maxRunDuration", "terminationTime"}:
             scheduling["instanceTerminationAction"] = "INSTANCE_TERMINATION_ACTION_UNSPECIFIED"
     if model == "SPOT":
-        scheduling["automaticRestart"] = False
+        # Google writes `preemptible: false` into templates, and refuses it beside SPOT.
+        scheduling |= {"preemptible": True, "automaticRestart": False}
     elif templates_own.get("preemptible"):
         scheduling["preemptible"] = False
-    if model or has_gpus:
+    if model or properties.get("guestAccelerators") or not all(map(names.can_migrate, types)):
         scheduling["onHostMaintenance"] = "TERMINATE"
     if model == "FLEX_START":
         scheduling["maxRunDuration"] = {"seconds": int(source.max_run_duration)}

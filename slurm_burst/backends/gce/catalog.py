@@ -122,7 +122,13 @@ class Catalog:
     def _remembered(self, key: object, read: Callable[[], T]) -> T:
         until, value = self._known.get(key, (-1.0, None))
         if time.monotonic() > until:
-            value = read()
+            try:
+                value = read()
+            except CloudError as error:
+                # What a zone offers outlasts an outage.
+                if key in self._known and error.refusal.cause is Cause.UNREACHABLE:
+                    return cast(T, value)
+                raise
             self._known[key] = (time.monotonic() + _KEEP, value)
         return cast(T, value)
 

@@ -10,7 +10,6 @@ from slurm_burst.backends.gce.settings import narrowed
 from slurm_burst.backends.interface import Use
 
 DELETE = "compute.instances.delete"
-ACT_AS = "iam.serviceAccounts.actAs"
 
 _ALWAYS = """
     disks.create disks.setLabels images.get images.getFromFamily images.useReadOnly
@@ -69,7 +68,7 @@ def roles(cluster: str, uses: Sequence[Use]) -> Iterator[Role]:
             yield Role(project, "templates", manage)
 
 
-def script(cluster: str, uses: Sequence[Use]) -> str:
+def permissions(cluster: str, uses: Sequence[Use]) -> str:
     lines = [
         "#!/bin/sh",
         f"# The least permissions for slurm-burst cluster {cluster}. Run it again after the config changes.",

@@ -63,17 +63,7 @@ class Launcher:
         if request.group and not policy_names:
             policies.ensure(self.api, self.mark, request.group)
             policy_names = [request.group]
-        kinds = [self.catalog.machine_type(offering.type, offering.zone) or {} for offering in tried]
-        body = bulk.body(
-            request,
-            source,
-            self.mark,
-            tried,
-            self.catalog.zones(),
-            template,
-            policies=policy_names,
-            has_gpus="guestAccelerators" in template["properties"] or any("accelerators" in k for k in kinds),
-        )
+        body = bulk.body(request, source, self.mark, tried, self.catalog.zones(), template, policy_names)
         return self.api.start(
             "RegionInstances",
             "bulk_insert",

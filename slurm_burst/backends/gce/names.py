@@ -23,6 +23,11 @@ def family(machine_type: str) -> str:
     return "n1" if machine_type.startswith("custom-") else machine_type.partition("-")[0]
 
 
+def can_migrate(machine_type: str) -> bool:
+    """Types with GPUs or TPUs, the HPC ones and bare metal must stop for host maintenance."""
+    return not re.match(r"(a|g|h|ct|tpu)\d|.*-metal", machine_type)
+
+
 def part_after(collection: str, path: str) -> str | None:
     """The project or region in a resource's path or URL."""
     match = re.search(rf"(?:^|/){collection}/([^/]+)/", path)

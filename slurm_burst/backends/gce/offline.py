@@ -2,10 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 
-from slurm_burst.backends.gce import iam, names, properties
+from slurm_burst.backends.gce import names, properties
+from slurm_burst.backends.gce.iam import permissions
 from slurm_burst.backends.gce.properties import Json
 from slurm_burst.backends.gce.settings import narrowed
 from slurm_burst.backends.interface import Finding, Use
+
+__all__ = ["check", "permissions"]
 
 Key = tuple[str | int, ...]
 
@@ -14,22 +17,6 @@ _MOST_LABELS = 64
 _LONGEST_VALUE = 256 * 1024
 _MOST_METADATA = 512_000
 _NEVER_COMPACT = {"e2", "n1", "t2a", "t2d"}
-
-
-def permissions(cluster: str, uses: Sequence[Use]) -> str:
-    return iam.script(cluster, uses)
-
-
-def allows(cluster: str, uses: Sequence[Use], permission: str, path: str) -> bool:
-    """Whether what `permissions` prints covers this use of a resource, given from `projects/` on."""
-    if permission == iam.ACT_AS:
-        return "roles/iam.serviceAccountUser" in permissions(cluster, uses)
-    return any(
-        permission in role.permissions
-        and path.startswith(f"projects/{role.project}/")
-        and path.partition("/instances/")[2].startswith(role.name_prefix)
-        for role in iam.roles(cluster, uses)
-    )
 
 
 def check(use: Use) -> list[Finding]:
@@ -104,7 +91,7 @@ def check_properties(use: Use, given: Json, types: Sequence[str]) -> Iterator[Fi
         scopes = [
             scope for account in given.get("serviceAccounts") or () for scope in account.get("scopes", ())
         ]
-        if f"{properties.SCOPE_URL}cloud-platform" not in scopes:
+        if properties.CLOUD_PLATFORM not in scopes:
             fix = "give them a service account with the cloud-platform scope"
             yield Finding("error", at("service_account"), "instances cannot read the munge key's secret", fix)
     yield from _interfaces(use, given.get("networkInterfaces") or [{}], at("subnet"))
@@ -138,6 +125,9 @@ def _disks(disks: Sequence[Json], key: Key) -> Iterator[Finding]:
                 yield Finding("error", key, problem, "attach it READ_ONLY")
         elif disk.get("boot") and "sourceSnapshot" in new:
             yield Finding("error", key, "bulk creation cannot boot from a snapshot", "make an image of it")
+        elif "diskName" in new:
+            problem = f"every instance would get the one disk {new['diskName']}"
+            yield Finding("error", key, problem, "leave diskName out")
         elif not disk.get("autoDelete") and disk.get("type") != "SCRATCH":
             yield Finding(
                 "warning", key, "each instance leaves a disk behind, which bills on", "set autoDelete"

@@ -2,12 +2,13 @@
 
 from typing import Any
 
-from slurm_burst.backends.gce.names import source_labels
+from slurm_burst.backends.gce.names import can_migrate, source_labels
 from slurm_burst.backends.gce.settings import GceDisk, GceSource, GceTemplate
 
 Json = dict[str, Any]
 
 SCOPE_URL = "https://www.googleapis.com/auth/"
+CLOUD_PLATFORM = f"{SCOPE_URL}cloud-platform"
 
 
 def merge_patch(target: Any, patch: Any) -> Any:
@@ -36,6 +37,7 @@ def build(cluster: str, source: GceSource, node_script: str) -> Json:
     assert template
     labels = source_labels(cluster, source)
     shielded, gpus = template.shielded, template.gpus
+    migrates = can_migrate(source.machine_types[0]) and not (gpus or template.confidential)
     os_login = {} if template.os_login is None else {"enable-oslogin": str(template.os_login).upper()}
     properties = _given(
         machineType=source.machine_types[0],
@@ -47,9 +49,7 @@ def build(cluster: str, source: GceSource, node_script: str) -> Json:
         networkInterfaces=[_interface(source, template)],
         metadata=as_metadata({**template.metadata, **os_login, "startup-script": node_script}),
         # A restarted instance has lost its job; the daemon replaces it sooner.
-        scheduling=_given(
-            automaticRestart=False, onHostMaintenance="TERMINATE" if gpus or template.confidential else None
-        ),
+        scheduling=_given(automaticRestart=False, onHostMaintenance=None if migrates else "TERMINATE"),
         guestAccelerators=gpus and [{"acceleratorType": gpus.type, "acceleratorCount": gpus.count}],
         minCpuPlatform=template.min_cpu_platform,
         advancedMachineFeatures=None if template.smt else {"threadsPerCore": 1},

@@ -1,13 +1,12 @@
 """A Compute Engine source, as the config describes it."""
 
-import re
 from typing import Annotated, ClassVar, Literal
 
-from pydantic import AfterValidator, Field, JsonValue, model_validator
+from pydantic import Field, JsonValue, model_validator
 
 from slurm_burst.backends.source import Source
 from slurm_burst.backends.types import Limits, Location
-from slurm_burst.config.fields import Duration, Keyword, Many, Section
+from slurm_burst.config.fields import Duration, Keyword, Many, Section, shaped
 
 LONGEST_FLEX_START = 7 * 86400
 
@@ -16,38 +15,34 @@ _PROJECT = r"([a-z0-9.-]+:)?[a-z0-9][-a-z0-9]*"
 _URL = r"(https://[a-z.]+/compute/[a-z0-9]+/)?"
 
 
-def _form(pattern: str, what: str) -> AfterValidator:
-    def check(value: str) -> str:
-        if not re.fullmatch(pattern, value, re.ASCII):
-            raise ValueError(f"{value[:80]!r} is not {what}")
-        return value
-
-    return AfterValidator(check)
-
-
-CloudName = Annotated[str, _form(_NAME, "a name of lower-case letters, digits and hyphens")]
-Project = Annotated[str, _form(_PROJECT, "a project id, such as my-project")]
+CloudName = Annotated[str, shaped(_NAME, "is not a name of lower-case letters, digits and hyphens")]
+Project = Annotated[str, shaped(_PROJECT, "is not a project id, such as my-project")]
 TemplatePath = Annotated[
     str,
-    _form(
+    shaped(
         rf"({_URL}(projects/{_PROJECT}/)?(global|regions/{_NAME})/instanceTemplates/)?{_NAME}",
-        "a template's name, or a path such as projects/PROJECT/global/instanceTemplates/NAME",
+        "is not a template's name, or a path such as projects/PROJECT/global/instanceTemplates/NAME",
     ),
 ]
 SubnetPath = Annotated[
     str,
-    _form(
+    shaped(
         rf"({_URL}projects/{_PROJECT}/regions/{_NAME}/subnetworks/)?{_NAME}",
-        "a subnet's name, or projects/PROJECT/regions/REGION/subnetworks/NAME",
+        "is not a subnet's name, or projects/PROJECT/regions/REGION/subnetworks/NAME",
     ),
 ]
 ReservationPath = Annotated[
-    str, _form(rf"(projects/{_PROJECT}/reservations/)?{_NAME}", "a name, or projects/OWNER/reservations/NAME")
+    str,
+    shaped(
+        rf"(projects/{_PROJECT}/reservations/)?{_NAME}", "is not a name, or projects/OWNER/reservations/NAME"
+    ),
 ]
-Account = Annotated[str, _form(r"default|\w[\w.+-]*@[\w.-]+", "a service account's email")]
-MetadataKey = Annotated[str, _form(r"[\w-]{1,128}", "a metadata key of letters, digits, - and _")]
-AbsolutePath = Annotated[str, _form(r"/[^\0]+", "an absolute path")]
-Endpoint = Annotated[str, _form(r"https?://[\w.:\[\]-]+/?", "a URL without a path, such as https://host")]
+Account = Annotated[str, shaped(r"default|\w[\w.+-]*@[\w.-]+", "is not a service account's email")]
+MetadataKey = Annotated[str, shaped(r"[\w-]{1,128}", "is not a metadata key of letters, digits, - and _")]
+AbsolutePath = Annotated[str, shaped(r"/[^\0]+", "is not an absolute path")]
+Endpoint = Annotated[
+    str, shaped(r"https?://[\w.:\[\]-]+/?", "is not a URL without a path, such as https://host")
+]
 
 
 class GceDisk(Section):

@@ -71,7 +71,7 @@ class GceSetup:
         self._delete(list(filter(self._is_ours, templates.versions(self._api, name))))
 
     def _is_ours(self, template: Json) -> bool:
-        return template.get("description") == templates.description(self._cluster)
+        return templates.is_ours(self._cluster, template)
 
     def _delete(self, versions: list[Json]) -> None:
         for version in versions:

@@ -11,6 +11,10 @@ def description(cluster: str) -> str:
     return f"Made by slurm-burst for cluster {cluster}"
 
 
+def is_ours(cluster: str, template: Json) -> bool:
+    return template.get("description") == description(cluster)
+
+
 def split_version(template: Json) -> tuple[str, int]:
     name, _, version = template["name"].rpartition("-v")
     return name, int(version)
@@ -29,7 +33,9 @@ def versions(api: Api, name_pattern: str) -> list[Json]:
 def find(api: Api, cluster: str, source: GceSource) -> Json | None:
     if not source.instance_template:
         found = versions(api, names.template_name(cluster, source))
-        return next((t for t in reversed(found) if t.get("description") == description(cluster)), None)
+        ours = [template for template in found if is_ours(cluster, template)]
+        # A launch sends its disks back, and the API may have gained fields since the client was made.
+        return as_json(message("InstanceTemplate", ours[-1], from_google=True)) if ours else None
     path = source.instance_template
     project, region = names.part_after("projects", path), names.part_after("regions", path)
     request = {"project": project or api.project, "instance_template": names.last_part(path)}

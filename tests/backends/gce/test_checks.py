@@ -69,6 +69,7 @@ OFFLINE = [
         "error",
         "snapshot",
     ),
+    (managed(), overriding(disks=[{**BOOT, "initializeParams": {"diskName": "d"}}]), "error", "one disk"),
     (overriding(disks=[BOOT]), overriding(disks=[{**BOOT, "autoDelete": False}]), "warning", "behind"),
     ({**managed(), "script": "x" * 2**18}, {"script": "x" * (2**18 + 1)}, "error", "startup-script"),
 ]

@@ -175,7 +175,9 @@ def test_shapes_come_from_the_type_and_the_template(gce, cloud, properties, shap
     assert gce.backend.shapes(gce.source(instance_template="shaped", machine_types=shape.type)) == [shape]
 
 
-@pytest.mark.parametrize("content", [None, "not json", "[]", '{"type": "service_account"}'])
+@pytest.mark.parametrize(
+    "content", [None, "not json", "[]", "{}", '{"type": "service_account"}', '{"type": "external_account"}']
+)
 def test_a_bad_credentials_file_is_an_error_until_it_is_mended(gce, cloud, tmp_path, monkeypatch, content):
     good = Path(cloud.environment()["GOOGLE_APPLICATION_CREDENTIALS"]).read_text()
     monkeypatch.setenv("GOOGLE_APPLICATION_CREDENTIALS", str(tmp_path / "unused.json"))
@@ -188,6 +190,21 @@ def test_a_bad_credentials_file_is_an_error_until_it_is_mended(gce, cloud, tmp_p
     assert raised.value.refusal.cause is Cause.MISCONFIGURED
     path.write_text(good)
     assert backend.list_instances().instances == ()
+
+
+@pytest.mark.filterwarnings("error::DeprecationWarning")
+def test_a_workload_identity_file_works(gce, cloud, tmp_path):
+    (tmp_path / "token").write_text("from-the-sites-provider")
+    federation = {
+        "type": "external_account",
+        "audience": "//iam.googleapis.com/projects/1/locations/global/workloadIdentityPools/p/providers/p",
+        "subject_token_type": "urn:ietf:params:oauth:token-type:jwt",
+        "token_url": f"{cloud.guest_url}/token",
+        "credential_source": {"file": str(tmp_path / "token")},
+    }
+    (tmp_path / "federation.json").write_text(json.dumps(federation))
+    made = gce.launch().instances
+    assert gce.connect(credentials_file=str(tmp_path / "federation.json")).list_instances().instances == made
 
 
 def test_a_token_endpoint_that_refuses_connections_is_an_outage(gce, cloud, tmp_path):

@@ -223,9 +223,35 @@ def test_the_sources_capacity_wins_over_the_templates(gce, cloud):
     assert gce.properties(instance)["scheduling"]["instanceTerminationAction"] == "DELETE"
 
 
-def test_a_gpu_type_launches_from_a_template_that_migrates(gce, cloud):
+@pytest.mark.parametrize("type", ["g2-standard-16", "h4d-standard-192", "c3-standard-192-metal"])
+def test_a_type_that_cannot_migrate_launches_from_either_kind_of_template(gce, cloud, type):
     cloud.add_template("migrates", scheduling={"onHostMaintenance": "MIGRATE"})
-    assert gce.launch(instance_template="migrates", machine_types="g2-standard-16").instances
+    assert gce.launch(instance_template="migrates", machine_types=type).instances
+    managed = {"template": {"image_family": "slurm-node"}, "machine_types": type}
+    gce.apply(gce.use(**managed))
+    assert gce.launch(**managed).instances
+
+
+def test_a_field_that_is_newer_than_the_client_does_not_stop_launches(gce, cloud):
+    managed = {"template": {"image_family": "slurm-node"}}
+    gce.apply(gce.use(**managed))
+    [made] = [found for path, found in cloud.resources.items() if path.endswith("-v1")]
+    made["properties"]["disks"][0]["addedNextYear"] = True
+    assert gce.launch(**managed).instances
+
+
+def test_a_zone_that_was_down_is_offered_at_the_next_read_and_through_a_later_outage(gce, cloud, monkeypatch):
+    def zones():
+        return {offering.zone for offering in gce.backend.offerings(gce.source())}
+
+    cloud.unreachable_zones = {A}
+    assert zones() == {B}
+    cloud.unreachable_zones = set()
+    assert zones() == {A, B}
+    cloud.unreachable_zones = {A}
+    monotonic = time.monotonic
+    monkeypatch.setattr(time, "monotonic", lambda: monotonic() + 86400)
+    assert zones() == {A, B}
 
 
 def test_flex_start_instances_tell_when_they_end(gce):

@@ -1,7 +1,7 @@
 from slurm_burst.admin.uses import uses_by_location
-from slurm_burst.backends.gce import offline
 from slurm_burst.config.load import load_config
 from tests.harness.site import one_queue
+from tests.standins.gce_iam import beyond_roles
 
 
 def test_a_managed_template_leads_to_a_finished_job_in_the_zone_that_has_room(site):
@@ -19,4 +19,4 @@ def test_a_managed_template_leads_to_a_finished_job_in_the_zone_that_has_room(si
     site.wait_until(lambda: not cloud.groups)
     config = load_config(str(site.config_path))
     [uses] = [list(here.values()) for here in uses_by_location(config).values()]
-    assert [used for used in cloud.permissions_used if not offline.allows(config.cluster, uses, *used)] == []
+    assert beyond_roles(config.cluster, uses, cloud) == []

@@ -3,8 +3,9 @@ import sys
 
 import pytest
 
-from slurm_burst.backends.gce import iam, offline
+from slurm_burst.backends.gce import iam
 from slurm_burst.backends.registry import permissions
+from tests.standins.gce_iam import allows, beyond_roles
 
 A = "us-central1-a"
 NODES = "nodes@my-project.iam.gserviceaccount.com"
@@ -50,7 +51,7 @@ def live_a_whole_life(gce, grouped, **settings):
 def test_the_permissions_cover_every_call_and_little_more(gce, cloud, grouped, settings):
     cloud.store(f"projects/my-project/zones/{A}/reservations/r", specificReservation={"count": "2"})
     uses = [live_a_whole_life(gce, grouped, **settings)]
-    assert [used for used in cloud.permissions_used if not offline.allows("hpc1", uses, *used)] == []
+    assert beyond_roles("hpc1", uses, cloud) == []
     if "template" in settings:
         granted = set().union(*(role.permissions for role in iam.roles("hpc1", uses)))
         unused = granted - {permission for permission, _ in cloud.permissions_used}
@@ -64,9 +65,9 @@ def test_the_permissions_cover_every_call_and_little_more(gce, cloud, grouped, s
 def test_only_our_own_instances_may_be_deleted(gce):
     [instance] = gce.launch().instances
     instances = f"projects/my-project/zones/{A}/instances"
-    assert offline.allows("hpc1", [gce.use()], iam.DELETE, f"{instances}/{instance.id}")
-    assert not offline.allows("hpc1", [gce.use()], iam.DELETE, f"{instances}/database")
-    assert not offline.allows("hpc", [gce.use()], iam.DELETE, f"{instances}/{instance.id}")
+    assert allows("hpc1", [gce.use()], iam.DELETE, f"{instances}/{instance.id}")
+    assert not allows("hpc1", [gce.use()], iam.DELETE, f"{instances}/database")
+    assert not allows("hpc", [gce.use()], iam.DELETE, f"{instances}/{instance.id}")
 
 
 def test_the_script_gives_gcloud_each_role_and_binding(gce, tmp_path):
