@@ -219,6 +219,12 @@ class Ec2StandIn(StandIn):
         def check(machine):
             return "impaired" if machine.impaired else "ok"
 
+        def reachability(machine):
+            if not machine.impaired:
+                return {"Name": "reachability", "Status": "passed"}
+            since = machine.details.get("impaired_since", time.time() - 600)
+            return {"Name": "reachability", "Status": "failed", "ImpairedSince": since}
+
         def events(machine):
             due = {
                 "Code": "instance-retirement",
@@ -240,7 +246,7 @@ class Ec2StandIn(StandIn):
         statuses = [
             {
                 "InstanceId": machine.id,
-                "SystemStatus": {"Status": check(machine)},
+                "SystemStatus": {"Status": check(machine), "Details": [reachability(machine)]},
                 "InstanceStatus": {"Status": "ok"},
                 "Events": events(machine) or None,
             }
@@ -313,21 +319,9 @@ class Ec2StandIn(StandIn):
         code = request["QuotaCode"]
         return {"Quota": {"QuotaCode": code, "Value": float(self.vcpu_quotas.get(code, 10**6))}}
 
-    def _secret(self, name, code):
-        if name not in self.secrets:
-            raise Refused(code, f"{name} was not found.")
-        return self.secrets[name]
-
     def GetSecretValue(self, request):
-        value = self._secret(request["SecretId"], "ResourceNotFoundException")
+        if (value := self.secrets.get(request["SecretId"])) is None:
+            raise Refused("ResourceNotFoundException", f"{request['SecretId']} was not found.")
         if isinstance(value, bytes):
             return {"Name": request["SecretId"], "SecretBinary": base64.b64encode(value).decode()}
         return {"Name": request["SecretId"], "SecretString": value}
-
-    def GetParameter(self, request):
-        return {
-            "Parameter": {
-                "Name": request["Name"],
-                "Value": self._secret(request["Name"], "ParameterNotFound"),
-            }
-        }

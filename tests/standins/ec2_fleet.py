@@ -213,7 +213,7 @@ def _start(cloud, pool, capacity, tags):
         tags_for(pool.data, "instance") | tags,
         # cloud-init unpacks it.
         boot_script=(gzip.decompress(script) if script.startswith(b"\x1f\x8b") else script).decode(),
-        protected=pool.data.get("DisableApiTermination", False),
+        protected=any(pool.data.get(key) for key in ("DisableApiTermination", "DisableApiStop")),
         details={
             "image": pool.data["ImageId"],
             "subnet": pool.subnet,

@@ -26,7 +26,6 @@ _CONFIG = Config(
 _LOADER = create_loader()
 _LONGEST_PACING = 15
 _NOT_WORTH_REPEATING = {"ConnectTimeoutError", "EndpointConnectionError", "ReadTimeoutError", "Paced"}
-CREDENTIAL_ERRORS = {"ProfileNotFound", "NoCredentialsError", "AuthFailure", "RequestExpired", "ExpiredToken"}
 
 
 def filters(values: Mapping[str, Sequence[str]]) -> list[Json]:
@@ -107,7 +106,7 @@ class Api:
             reply: Json = getattr(self._connected(), action)(**parameters)
         except errors.FAILURES as failure:
             error = errors.translate(failure, reads_only=pacing.reads_only(action))
-            if error.code in CREDENTIAL_ERRORS:
+            if error.code in errors.OF_CREDENTIALS:
                 self._client = None  # A new session finds keys that were added or rotated since.
             raise error from failure
         return reply

@@ -27,6 +27,17 @@ _THROTTLED = {
 }
 _SERVER_FAULTS = {"InternalError", "InternalFailure", "ServerInternal", "ServiceUnavailable", "Unavailable"}
 _LIMITS_OF_ONE_REQUEST = {"FilterLimitExceeded", "TagLimitExceeded", "AttachmentLimitExceeded"}
+OF_CREDENTIALS = {
+    "AuthFailure",
+    "ExpiredToken",
+    "NoCredentialsError",
+    "ProfileNotFound",
+    "RequestExpired",
+    # From STS, for a profile that assumes a role, and from the services other than EC2.
+    "InvalidClientTokenId",
+    "SignatureDoesNotMatch",
+    "UnrecognizedClientException",
+}
 
 # All that a boto3 call raises. ValueError is its answer to a malformed endpoint.
 FAILURES = (exceptions.BotoCoreError, exceptions.ClientError, ResponseParserError, ValueError)

@@ -105,7 +105,8 @@ def _changing(cluster: str, sources: list[Ec2Source], makes_groups: bool) -> Ite
     yield _allow("TagOnlyAtCreation", ["ec2:CreateTags"], arns("*"), {"ec2:CreateAction": creations})
 
 
-def _role(source: Ec2Source) -> str | None:
+def node_role(source: Ec2Source) -> str | None:
+    """As far as the config tells it."""
     profile = source.template and source.template.instance_profile
     role = source.instance_role or (profile and profile.replace(":instance-profile/", ":role/"))
     if not role:
@@ -114,11 +115,10 @@ def _role(source: Ec2Source) -> str | None:
 
 
 def _beyond_ec2(sources: list[Ec2Source]) -> Iterator[Statement]:
-    if roles := [role for source in sources if (role := _role(source))]:
-        services = {
-            "ec2.amazonaws.com.cn" if _partition(s) == "aws-cn" else "ec2.amazonaws.com" for s in sources
-        }
-        yield _allow("PassNodeRole", ["iam:PassRole"], roles, {"iam:PassedToService": sorted(services)})
+    if roles := [role for source in sources if (role := node_role(source))]:
+        in_china = any(_partition(source) == "aws-cn" for source in sources)
+        services = ["ec2.amazonaws.com", *(["ec2.amazonaws.com.cn"] if in_china else [])]
+        yield _allow("PassNodeRole", ["iam:PassRole"], roles, {"iam:PassedToService": services})
     if any(source.capacity == "spot" for source in sources):
         yield _allow(
             "FirstSpotLaunch",

@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import cast
 
 from slurm_burst.backends.ec2 import template, user_data
-from slurm_burst.backends.ec2.api import CREDENTIAL_ERRORS, Api, Json, filters, tag_specifications
+from slurm_burst.backends.ec2.api import Api, Json, filters, tag_specifications
 from slurm_burst.backends.ec2.catalog import Catalog, Unusable
 from slurm_burst.backends.ec2.checks import access, capacity, hardware, network, templates
 from slurm_burst.backends.ec2.checks.subject import Subject
-from slurm_burst.backends.ec2.errors import ApiError
+from slurm_burst.backends.ec2.errors import OF_CREDENTIALS, ApiError
 from slurm_burst.backends.ec2.settings import Ec2Source
 from slurm_burst.backends.interface import CLUSTER_TAG, Finding, Setup, Template, Use
 from slurm_burst.backends.types import Cause, CloudError, Location
@@ -102,7 +102,7 @@ def _run(check: Callable[[Subject], Iterable[Finding]], subject: Subject) -> lis
     except Unusable as error:
         findings.append(Finding("error", error.key, error.problem, error.fix))
     except ApiError as error:
-        if error.refusal.cause is not Cause.MISCONFIGURED or error.code in CREDENTIAL_ERRORS:
+        if error.refusal.cause is not Cause.MISCONFIGURED or error.code in OF_CREDENTIALS:
             raise  # Nothing else here can be checked either.
         faults = [fault for prefix, fault in _SETTING_AT_FAULT.items() if error.code.startswith(prefix)]
         key, fix = faults[0] if faults else ("cloud", access.GRANT)

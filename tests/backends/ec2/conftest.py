@@ -21,7 +21,7 @@ class Ec2(Ec2StandIn):
         self.backend, self.setup = open_backend(location, self.mark), open_setup(location, self.mark.cluster)
 
     def make_source(self, resource="c2", **settings):
-        if "template" in settings:
+        if settings.get("template") is not None:
             settings["template"] = {"image": self.image, **settings["template"]}
         source = Ec2Source(**self.source(**settings))
         source.bind("cpu", resource, 1)

@@ -10,6 +10,7 @@ import pytest
 from slurm_burst.backends.registry import check_offline
 from slurm_burst.backends.types import CloudError
 from tests.standins.ec2_account import ARM_IMAGE, SECURITY_GROUP, SUBNETS, VPC
+from tests.standins.ec2_wire import Refused
 
 A, B = "us-east-1a", "us-east-1b"
 EFA = {"instance_types": "c5n.18xlarge", "template": {"efa": True, "security_groups": SECURITY_GROUP}}
@@ -44,6 +45,9 @@ def ec2(ec2):
         "prebuilt": {"InstanceType": "c6i.large"},
         "stops": {"InstanceInitiatedShutdownBehavior": None},
         "protected": {"DisableApiTermination": True},
+        "unstoppable": {"DisableApiStop": True},
+        "profiled": {"IamInstanceProfile": {"Name": "nodes"}},
+        "keeping": {"ImageId": "ami-0c"},
         "blind": {"MetadataOptions": {"HttpEndpoint": "disabled"}},
         "silent": {"UserData": None},
         "imageless": {"ImageId": None},
@@ -54,6 +58,11 @@ def ec2(ec2):
     }
     for name, data in templates.items():
         account.add_template(name, **script | data)
+    kept_root = [{"DeviceName": "/dev/xvda", "Ebs": {"VolumeSize": 8, "DeleteOnTermination": False}}]
+    account.images["ami-0c"] = account.images[ec2.image] | {
+        "ImageId": "ami-0c",
+        "BlockDeviceMappings": kept_root,
+    }
     account.add_subnet("subnet-a2", A)
     account.add_subnet("subnet-e", "us-east-1e")
     account.add_subnet("subnet-far", "us-east-1c", VpcId="vpc-far")
@@ -71,12 +80,21 @@ def ec2(ec2):
 RESERVED = managed() | {"capacity_reservation": "cr-a"}
 IN_GROUP = managed(placement_group="mine") | ONE_TYPE | {"subnets": SUBNETS[0]}
 OWN_BLOCK = {key: value for key, value in BLOCK.items() if key != "template"} | {"launch_template": "block"}
+PROFILED = {"launch_template": "profiled", "instance_role": "nodes", "secrets": ("key",)}
 
 ONLINE = [
     ({}, {"launch_template": "nope"}, "error launch_template: InvalidLaunchTemplateName.NotFound"),
     ({"launch_template_version": 1}, {"launch_template_version": 2}, "error launch_template: InvalidLaunch"),
     ({}, {"launch_template": "stops"}, "warning launch_template: an instance that powers itself off"),
     ({}, {"launch_template": "protected"}, "error launch_template: the template has termination protection"),
+    ({}, {"launch_template": "unstoppable"}, "error launch_template: the template has stop protection"),
+    (
+        managed(image="ami-0c"),
+        {"template": None, "launch_template": "keeping"},
+        "warning launch_template: each instance leaves its volume /dev/xvda behind",
+    ),
+    (PROFILED, {"instance_role": None}, "warning instance_role: launches need iam:PassRole"),
+    (PROFILED, {"launch_template": "prebuilt"}, "error launch_template: instances have no role"),
     ({}, {"launch_template": "blind"}, "error launch_template: the template turns instance metadata off"),
     ({}, {"launch_template": "silent"}, "note launch_template: the template's user data"),
     ({}, {"launch_template": "imageless"}, "error launch_template: imageless names no image"),
@@ -85,7 +103,7 @@ ONLINE = [
     (volume(size=8), volume(size=7), "error template.root_volume.size: a root volume of 7 GiB"),
     (managed(key_pair="admin"), managed(key_pair="lost"), "error template.key_pair: no key pair lost"),
     (
-        managed(overrides={"DisableApiStop": True}),
+        managed(overrides={"DisableApiStop": False}),
         managed(overrides={"Stop": True}),
         "error template.overrides: Unknown",
     ),
@@ -291,4 +309,10 @@ def test_a_dry_run_finds_a_missing_permission_and_changes_nothing(ec2, action):
 def test_a_region_that_is_down_fails_the_check_as_a_whole(ec2):
     ec2.go_offline()
     with pytest.raises(CloudError, match="EndpointConnectionError"):
+        ec2.setup.check([ec2.use()])
+
+
+def test_a_revoked_key_is_one_error_and_not_a_missing_permission(ec2):
+    ec2.replies["DescribeLaunchTemplateVersions"] = [Refused("InvalidClientTokenId", "It is invalid.", 403)]
+    with pytest.raises(CloudError, match="InvalidClientTokenId"):
         ec2.setup.check([ec2.use()])

@@ -109,6 +109,14 @@ def test_an_unconfirmed_termination_is_no_success(ec2):
     assert ec2.backend.terminate([instance])[instance.id].cause is Cause.UNKNOWN
 
 
+def test_a_status_check_that_has_only_just_failed_is_given_time(ec2):
+    instances = ec2.launch(2).instances
+    for instance, age in zip(instances, (60, 240), strict=True):
+        ec2.machines[instance.id].impaired = True
+        ec2.machines[instance.id].details["impaired_since"] = time.time() - age
+    assert list(ec2.backend.health(instances)) == [instances[1].id]
+
+
 @pytest.mark.parametrize("ignores_filters", [False, True])
 def test_health_is_judged_by_the_reply(ec2, ignores_filters):
     ec2.ignores_status_filters = ignores_filters

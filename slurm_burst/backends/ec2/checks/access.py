@@ -4,7 +4,7 @@ import uuid
 from collections.abc import Iterator
 from typing import Any
 
-from slurm_burst.backends.ec2 import fleet
+from slurm_burst.backends.ec2 import fleet, policy
 from slurm_burst.backends.ec2.api import Json, filters, tag_specifications
 from slurm_burst.backends.ec2.checks.subject import Subject
 from slurm_burst.backends.ec2.errors import ApiError
@@ -15,14 +15,14 @@ from slurm_burst.backends.types import Mark, Status
 GRANT = "grant what `slurm-burst iam aws` prints"
 
 
-def _try(subject: Subject, action: str, fix: str = GRANT, **parameters: Any) -> Iterator[Finding]:
+def _try(subject: Subject, action: str, **parameters: Any) -> Iterator[Finding]:
     """Only a denial is reported: other checks tell better what else is wrong."""
     try:
         subject.catalog.api.call(action, DryRun=True, **parameters)
     except ApiError as error:
         if error.code == "UnauthorizedOperation":
             name = action.title().replace("_", "")
-            yield Finding("error", ("cloud",), f"ec2:{name} is denied: {error}", fix)
+            yield Finding("error", ("cloud",), f"ec2:{name} is denied: {error}", GRANT)
 
 
 def _launching(subject: Subject) -> Iterator[Finding]:
@@ -42,7 +42,6 @@ def _launching(subject: Subject) -> Iterator[Finding]:
     yield from _try(
         subject,
         "run_instances",
-        f"{GRANT}, with `instance_role` set if the template has an instance profile",
         LaunchTemplate={**template, "Version": version},
         InstanceType=request.offerings[0].type,
         MinCount=1,
@@ -50,6 +49,21 @@ def _launching(subject: Subject) -> Iterator[Finding]:
         TagSpecifications=[tags for tags in launch["TagSpecifications"] if tags["ResourceType"] != "fleet"],
         **place,
     )
+
+
+def _role(subject: Subject) -> Iterator[Finding]:
+    """A dry run cannot tell: `check` often runs with more rights than the daemon has."""
+    profile = subject.data.get("IamInstanceProfile")
+    if profile and not policy.node_role(subject.source):
+        name = profile.get("Name") or profile.get("Arn")
+        problem = f"launches need iam:PassRole for instance profile {name}, which `slurm-burst iam aws` omits"
+        fix = "set `instance_role` to that profile's role, and grant the policy again"
+        yield Finding("warning", ("instance_role",), problem, fix)
+    elif not profile and subject.use.secrets and not subject.source.template:
+        problem = f"instances have no role with which to read {', '.join(subject.use.secrets)}"
+        yield Finding(
+            "error", ("launch_template",), problem, "give the template an instance profile that may"
+        )
 
 
 def _grouping(subject: Subject) -> Iterator[Finding]:
@@ -72,4 +86,4 @@ def _tending(subject: Subject) -> Iterator[Finding]:
         yield from _try(subject, "get_console_output", InstanceId=id)
 
 
-CHECKS = (_launching, _grouping, _tending)
+CHECKS = (_role, _launching, _grouping, _tending)

@@ -13,9 +13,10 @@ def _lifecycle(subject: Subject) -> Iterator[Finding]:
     if data.get("InstanceInitiatedShutdownBehavior") != "terminate":
         problem = "an instance that powers itself off only stops, and its disks bill on"
         yield Finding("warning", key, problem, "set the template's shutdown behaviour to terminate")
-    if data.get("DisableApiTermination"):
-        problem = "the template has termination protection, so no instance could be ended"
-        yield Finding("error", key, problem, "turn DisableApiTermination off")
+    for setting, kind in {"DisableApiTermination": "termination", "DisableApiStop": "stop"}.items():
+        if data.get(setting):
+            problem = f"the template has {kind} protection, so no instance could be ended"
+            yield Finding("error", key, problem, f"turn {setting} off")
     if data.get("MetadataOptions", {}).get("HttpEndpoint") == "disabled":
         problem = "the template turns instance metadata off, where a node reads its instance id"
         yield Finding("error", key, problem, "set MetadataOptions.HttpEndpoint to enabled")
@@ -64,6 +65,20 @@ def _root_volume(subject: Subject) -> Iterator[Finding]:
         )
 
 
+def _kept_volumes(subject: Subject) -> Iterator[Finding]:
+    """The image decides for each device that the template says nothing of."""
+    deleted: dict[str, bool] = {}
+    for holder in (subject.catalog.image or {}, subject.data):
+        for mapping in holder.get("BlockDeviceMappings", ()):
+            device = mapping.get("DeviceName", "")
+            given = mapping.get("Ebs", {}).get("DeleteOnTermination", deleted.get(device, True))
+            deleted[device] = given or "NoDevice" in mapping
+    if kept := [device for device in deleted if not deleted[device]]:
+        problem = f"each instance leaves its volume {', '.join(kept)} behind, which bills on"
+        fix = "set DeleteOnTermination for it in the template's BlockDeviceMappings"
+        yield Finding("warning", subject.template_key("overrides"), problem, fix)
+
+
 def _key_pair(subject: Subject) -> Iterator[Finding]:
     api, name = subject.catalog.api, subject.data.get("KeyName")
     if name and not api.call("describe_key_pairs", Filters=filters({"key-name": [name]})).get("KeyPairs"):
@@ -71,4 +86,4 @@ def _key_pair(subject: Subject) -> Iterator[Finding]:
         yield Finding("error", subject.template_key("key_pair"), problem, "import it there, or leave it out")
 
 
-CHECKS = (_lifecycle, _node_script, _market, _root_volume, _key_pair)
+CHECKS = (_lifecycle, _node_script, _market, _root_volume, _kept_volumes, _key_pair)
