@@ -3,12 +3,14 @@
 import hashlib
 import json
 from functools import cached_property
-from typing import ClassVar, Literal
+from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field, PrivateAttr
 
 from slurm_burst.backends.types import Limits, Location
-from slurm_burst.config.fields import Keyword, Section
+from slurm_burst.config.fields import Keyword, Section, shaped
+
+AbsolutePath = Annotated[str, shaped(r"/[^\0]+", "is not an absolute path")]
 
 
 class Source(Section):

@@ -3,6 +3,7 @@
 import base64
 import json
 import os
+import re
 import threading
 import time
 from urllib.parse import parse_qsl
@@ -29,6 +30,7 @@ class Ec2StandIn(StandIn):
     def __init__(self):
         self.account = ec2_account.Account()
         self.requests = []  # pairs of action and parameters
+        self.access_keys = []  # that signed each call of the controller
         self.spot_price, self.on_demand_price = 0.03, 0.085
         self.vcpu_quotas = {}  # by quota code; the others are ample
         self.throttled = 0  # how often a bucket has said no
@@ -84,6 +86,7 @@ class Ec2StandIn(StandIn):
             return granted
 
     def handle_api(self, request, body):
+        self.access_keys += re.findall(r"Credential=(\w+)", request.headers.get("Authorization", ""))
         if "X-Amz-Target" in request.headers:
             return self._handle_json(request, body)
         fields = dict(parse_qsl(body.decode(), keep_blank_values=True))

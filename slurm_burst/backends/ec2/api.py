@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import boto3
@@ -64,20 +65,37 @@ def _is_passing(error: BaseException) -> bool:
     return error.refusal.cause in (Cause.THROTTLED, Cause.UNREACHABLE)
 
 
+def _session(profile: str | None, file: str | None) -> botocore.session.Session:
+    # A named profile wins over keys in the environment.
+    session = botocore.session.Session(profile=profile or (file and "default"))
+    session.register_component("data_loader", _LOADER)
+    if file:
+        try:
+            Path(file).open().close()  # botocore passes over a file that it cannot read.
+        except OSError as error:
+            raise ApiError(Cause.MISCONFIGURED, "NoCredentialsError", str(error)) from error
+        session.set_config_variable("credentials_file", file)
+        session.set_config_variable("config_file", file)
+    return session
+
+
 class Api:
     """One AWS service in one region. Safe to share between threads."""
 
-    def __init__(self, service: str, region: str, profile: str | None, endpoint_url: str | None) -> None:
+    def __init__(self, service: str, region: str, access: Mapping[str, str | None]) -> None:
         self.region = region
-        self._service, self._profile, self._endpoint_url = service, profile, endpoint_url
+        self._service, self._access = service, access
         self._client: Any = None
         self._buckets: dict[str, pacing.Bucket] = {}
         self._lock = threading.Lock()
 
     @classmethod
     def ec2(cls, location: Location) -> "Api":
-        access = dict(location.access)
-        return cls("ec2", location.region, access.get("profile"), access.get("endpoint_url"))
+        return cls("ec2", location.region, dict(location.access))
+
+    def beside(self, service: str, region: str, endpoint_url: str | None) -> "Api":
+        """Another service, with the same credentials."""
+        return Api(service, region, {**self._access, "endpoint_url": endpoint_url})
 
     def call(self, action: str, **parameters: Any) -> Json:
         """A read gets three tries. Anything else gets one, so that its outcome is known for what it is."""
@@ -115,10 +133,10 @@ class Api:
         with self._lock:  # A session is not thread-safe; its clients are.
             client = self._client
             if client is None:
-                core = botocore.session.Session(profile=self._profile)
-                core.register_component("data_loader", _LOADER)
+                core = _session(self._access.get("profile"), self._access.get("credentials_file"))
                 session: Any = boto3.Session(botocore_session=core, region_name=self.region)
-                client = session.client(self._service, endpoint_url=self._endpoint_url, config=_CONFIG)
+                endpoint_url = self._access.get("endpoint_url")
+                client = session.client(self._service, endpoint_url=endpoint_url, config=_CONFIG)
                 client.meta.events.register("before-parse.ec2.DescribeInstances", _keep_xml)
                 self._client = client
             return client

@@ -113,7 +113,7 @@ class Ec2Backend:
             return {}
         if source.capacity == "spot":
             return prices.spot(self._api, offerings)
-        return prices.on_demand(cast(Ec2Source, source), offerings)
+        return prices.on_demand(self._api, cast(Ec2Source, source), offerings)
 
     def shapes(self, source: Source) -> list[Shape]:
         catalog = self._catalog(source)

@@ -24,11 +24,11 @@ def spot(api: Api, offerings: Sequence[Offering]) -> dict[Offering, float]:
     return {o: latest[o.type, o.zone] for o in offerings if (o.type, o.zone) in latest}
 
 
-def on_demand(source: Ec2Source, offerings: Sequence[Offering]) -> dict[Offering, float]:
+def on_demand(ec2: Api, source: Ec2Source, offerings: Sequence[Offering]) -> dict[Offering, float]:
     if not source.may_call(source.pricing_endpoint_url):
         return {}
     # Few regions serve the price list, and each serves all of it.
-    api = Api("pricing", "us-east-1", source.profile, source.pricing_endpoint_url)
+    api = ec2.beside("pricing", "us-east-1", source.pricing_endpoint_url)
     by_type = {type: _list_price(api, source.region, type) for type in {o.type for o in offerings}}
     return {offering: price for offering in offerings if (price := by_type[offering.type])}
 

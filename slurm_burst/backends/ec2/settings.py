@@ -6,7 +6,7 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from slurm_burst.backends.source import Source
+from slurm_burst.backends.source import AbsolutePath, Source
 from slurm_burst.backends.types import Limits, Location
 from slurm_burst.config.fields import Keyword, Many, Section, shaped
 
@@ -140,8 +140,11 @@ class Ec2Source(Source):
     """The size of the account's RunInstances resource bucket, if AWS has raised it."""
     launch_rate: float = Field(default=2, gt=0)
     """The instances per second that refill that bucket."""
+    credentials_file: AbsolutePath | None = None
+    """The absolute path of a file to use in place of ~/.aws/credentials and ~/.aws/config."""
     profile: str | None = None
-    """A profile in SlurmUser's AWS config. Default: the SDK's own search, ending at the instance role."""
+    """A profile in those files. Default: `default` in a `credentials_file`; otherwise the SDK's own
+    search, ending at the instance role."""
     endpoint_url: Url | None = None
     """A private EC2 endpoint. With it, prices and quotas are read only from the two endpoints below."""
     pricing_endpoint_url: Url | None = None
@@ -162,7 +165,11 @@ class Ec2Source(Source):
         return self
 
     def locate(self) -> Location:
-        access = {"endpoint_url": self.endpoint_url, "profile": self.profile}
+        access = {
+            "credentials_file": self.credentials_file,
+            "endpoint_url": self.endpoint_url,
+            "profile": self.profile,
+        }
         return Location(self.cloud, self.region, tuple((k, v) for k, v in access.items() if v))
 
     def limits(self) -> Limits:

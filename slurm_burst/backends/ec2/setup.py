@@ -1,6 +1,7 @@
 """One EC2 region as `check` and `templates` see it."""
 
 from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import cast
 
 from slurm_burst.backends.ec2 import template, user_data
@@ -34,11 +35,8 @@ class Ec2Setup:
     def check(self, uses: Sequence[Use]) -> list[list[Finding]]:
         subjects: list[Subject] = []
         subjects.extend(Subject(use, self._catalog(use), subjects) for use in uses)
-        # Every check that needs a broken fact reports it alike.
-        return [
-            list(dict.fromkeys(finding for check in _CHECKS for finding in _run(check, subject)))
-            for subject in subjects
-        ]
+        with ThreadPoolExecutor(8) as pool:
+            return list(pool.map(_findings, subjects))
 
     def wanted_template(self, use: Use) -> Template | None:
         catalog = self._catalog(use)
@@ -93,6 +91,11 @@ class Ec2Setup:
         )
         data = reply["LaunchTemplateVersions"][0]["LaunchTemplateData"]
         return {**data, "UserData": user_data.decode(data.get("UserData", ""))}
+
+
+def _findings(subject: Subject) -> list[Finding]:
+    # Every check that needs a broken fact reports it alike.
+    return list(dict.fromkeys(finding for check in _CHECKS for finding in _run(check, subject)))
 
 
 def _run(check: Callable[[Subject], Iterable[Finding]], subject: Subject) -> list[Finding]:

@@ -4,7 +4,7 @@ from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field, JsonValue, model_validator
 
-from slurm_burst.backends.source import Source
+from slurm_burst.backends.source import AbsolutePath, Source
 from slurm_burst.backends.types import Limits, Location
 from slurm_burst.config.fields import Duration, Keyword, Many, Section, shaped
 
@@ -39,7 +39,6 @@ ReservationPath = Annotated[
 ]
 Account = Annotated[str, shaped(r"default|\w[\w.+-]*@[\w.-]+", "is not a service account's email")]
 MetadataKey = Annotated[str, shaped(r"[\w-]{1,128}", "is not a metadata key of letters, digits, - and _")]
-AbsolutePath = Annotated[str, shaped(r"/[^\0]+", "is not an absolute path")]
 Endpoint = Annotated[
     str, shaped(r"https?://[\w.:\[\]-]+/?", "is not a URL without a path, such as https://host")
 ]

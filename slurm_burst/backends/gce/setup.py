@@ -7,7 +7,7 @@ import json
 from collections.abc import Sequence
 
 from slurm_burst.backends.gce import names, properties, templates
-from slurm_burst.backends.gce.api import Api, Json, message
+from slurm_burst.backends.gce.api import Api, Json, concurrently, message
 from slurm_burst.backends.gce.catalog import Catalog
 from slurm_burst.backends.gce.checks import Inspection
 from slurm_burst.backends.gce.settings import narrowed
@@ -29,7 +29,9 @@ class GceSetup:
 
     def check(self, uses: Sequence[Use]) -> list[list[Finding]]:
         self._catalog.zones()  # bad credentials, project or region are one error, not one for each check
-        return [Inspection(self._api, self._catalog, self._cluster, use).findings() for use in uses]
+        return concurrently(
+            Inspection.findings, [Inspection(self._api, self._catalog, self._cluster, use) for use in uses]
+        )
 
     def wanted_template(self, use: Use) -> Template | None:
         source = narrowed(use.source)

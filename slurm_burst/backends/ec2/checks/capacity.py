@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator
 
-from slurm_burst.backends.ec2.api import Api
 from slurm_burst.backends.ec2.checks.subject import Subject
 from slurm_burst.backends.ec2.errors import ApiError
 from slurm_burst.backends.interface import Finding
@@ -60,7 +59,7 @@ def _quotas(subject: Subject) -> Iterator[Finding]:
     source = subject.source
     if not source.may_call(source.quotas_endpoint_url):
         return
-    api = Api("service-quotas", source.region, source.profile, source.quotas_endpoint_url)
+    api = subject.catalog.api.beside("service-quotas", source.region, source.quotas_endpoint_url)
     for code, own in _vcpus_by_quota(subject).items():
         try:
             quota = api.call("get_service_quota", ServiceCode="ec2", QuotaCode=code)["Quota"]["Value"]
