@@ -1,6 +1,7 @@
 import click
 
 from slurm_burst.cli._options import config_option
+from slurm_burst.cli._targets import resources_named
 from slurm_burst.config.load import load_config
 from slurm_burst.config.model import Config
 from slurm_burst.errors import BurstError
@@ -28,9 +29,7 @@ def command(resource: str | None, config_path: str) -> None:
 
 
 def _setup_of(config: Config, wanted: str | None) -> NodeSetup:
-    matches = [r for r in config.resources.values() if wanted in (None, r.id, r.name)]
-    if not matches:
-        raise BurstError(f"there is no resource {wanted!r}; the config has {', '.join(config.resources)}")
+    matches = resources_named(config, [wanted] if wanted else config.resources)
     if any(resource.node != matches[0].node for resource in matches):
         names = ", ".join(resource.id for resource in matches)
         raise BurstError(f"these resources differ in their `node` settings, so name one: {names}")

@@ -1,9 +1,9 @@
 import click
 
 from slurm_burst.cli._options import config_option
+from slurm_burst.cli._targets import resources_named
 from slurm_burst.config.load import load_config
 from slurm_burst.oncall.controls import Controls
-from slurm_burst.oncall.targets import resources_named
 
 
 @click.command()

@@ -4,10 +4,10 @@ from contextlib import suppress
 import click
 
 from slurm_burst.cli._options import config_option
+from slurm_burst.cli._targets import resources_named
 from slurm_burst.config.load import load_config
 from slurm_burst.errors import BurstError
 from slurm_burst.oncall.controls import Controls
-from slurm_burst.oncall.targets import resources_named
 from slurm_burst.oncall.trial import Trial
 
 
