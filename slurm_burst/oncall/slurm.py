@@ -1,8 +1,8 @@
 """The few questions and orders that only the on-call commands have for Slurm. Imports no pydantic."""
 
 import re
-import secrets
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from slurm_burst.config import light
@@ -18,24 +18,25 @@ class Slurm(Scontrol):
 
     def job(self, id: str) -> list[Job]:
         """Several for an array, and none if Slurm has forgotten it or hides it."""
-        separator = "|" + secrets.token_hex(4)
-        layout = ",".join(f"{field}:{separator}" for field in parse.JOB_FIELDS)
-        output = self._ask("Invalid job id", "squeue", "-a", "-h", "-t", "all", "-j", id, "-O", layout)
-        values, width = output.split(separator), len(parse.JOB_FIELDS)
-        return [parse.job(values[start : start + width]) for start in range(0, len(values) - 1, width)]
+        with _unless_slurm_says("Invalid job id"):
+            return self._squeue("-j", id)
+        return []
 
     def node(self, name: str) -> Node | None:
-        line = self._node_line(name)
-        return parse.node(line.partition("\n")[0]) if line.startswith("NodeName=") else None
+        record = self._node_record(name)
+        return parse.node_record(record) if record else None
 
     def port(self, name: str) -> int:
-        own = re.search(r" Port=(\d+)", self._node_line(name))
+        own = re.search(r" Port=(\d+)", self._node_record(name))
         return int(own[1] if own else self.settings()["SlurmdPort"])
 
     def our_reasons(self, partitions: tuple[str, ...]) -> list[str]:
         """Why powered-down nodes of these partitions are set aside."""
-        arguments = ("-h", "-p", ",".join(partitions), "-t", "down", "-o", "%E")
-        lines = self._ask("denied", "sinfo", *arguments).splitlines()
+        lines = []
+        with _unless_slurm_says("denied"):
+            lines = self._run(
+                "sinfo", "-h", "-p", ",".join(partitions), "-t", "down", "-o", "%E"
+            ).splitlines()
         return list(dict.fromkeys(line.removeprefix(OURS) for line in lines if line.startswith(OURS)))
 
     def submit_trial(self, partition: str, node: str, options: tuple[str, ...]) -> str:
@@ -49,15 +50,19 @@ class Slurm(Scontrol):
     def cancel(self, id: str) -> None:
         self._run("scancel", "--quiet", id)
 
-    def _node_line(self, name: str) -> str:
-        return self._ask("not found", "scontrol", "-a", "-o", "show", "node", name)
+    def _node_record(self, name: str) -> str:
+        with _unless_slurm_says("not found"):
+            return parse.node_records(self._run("scontrol", "-a", "show", "node", name)).get(name, "")
+        return ""
 
-    def _ask(self, absence: str, *command: str) -> str:
-        try:
-            return self._run(*command)
-        except SlurmError as error:
-            if absence in str(error):
-                return ""
+
+@contextmanager
+def _unless_slurm_says(absence: str) -> Iterator[None]:
+    """Slurm reports what it lacks or hides as an error."""
+    try:
+        yield
+    except SlurmError as error:
+        if absence not in str(error):
             raise
 
 

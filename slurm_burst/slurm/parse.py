@@ -6,11 +6,7 @@ from functools import lru_cache
 from slurm_burst import hostlist
 from slurm_burst.slurm.types import Job, Node
 
-# Reason, Comment and Extra are unescaped, so fields are taken only from the part before them.
-_FREE_TEXT = re.compile(r" (?:Reason|Comment|Extra|InstanceId)=")
 _FIELD = re.compile(r" (CPUTot|AvailableFeatures|NodeAddr|NodeHostName|RealMemory|State|Partitions)=(\S*)")
-_REASON = re.compile(r" Reason=(.*?)(?: \[[^\s@\]]*@(\d+)\]|\s*$)")
-_INSTANCE = re.compile(r".* InstanceId=(\S+)")
 
 # Reason, Comment and Extra are unescaped. Only the multi-line layout shows where one of them ends.
 _FREE_LINE = re.compile(r"\n   (?:Reason|Comment|Extra|InstanceId)=")
@@ -27,27 +23,6 @@ JOB_FIELDS = (
 @lru_cache(maxsize=1024)
 def _members(text: str, separator: str) -> frozenset[str]:
     return frozenset(text.split(separator)) - {"", "(null)"}
-
-
-def node(line: str) -> Node:
-    free = _FREE_TEXT.search(line)
-    cut = free.start() if free else len(line)
-    fields = dict(reversed(_FIELD.findall(line, 0, cut)))
-    reason = _REASON.match(line, cut)
-    instance = _INSTANCE.match(line, cut)
-    return Node(
-        name=line[len("NodeName=") : line.index(" ")],
-        state=_members(fields["State"], "+"),
-        address=fields.get("NodeAddr", ""),
-        hostname=fields.get("NodeHostName", ""),
-        instance_id=instance[1] if instance and instance[1] != "(null)" else "",
-        reason=reason[1] if reason else "",
-        reason_at=float(reason[2] or 0) if reason else 0.0,
-        features=_members(fields.get("AvailableFeatures", ""), ","),
-        partitions=_members(fields.get("Partitions", ""), ","),
-        cpus=int(fields["CPUTot"]),
-        memory_mib=int(fields["RealMemory"]),
-    )
 
 
 def node_records(text: str) -> dict[str, str]:
