@@ -36,6 +36,10 @@ _LAUNCH = (
     ),
     (r"over quota", "have the cloud raise the quota named, or use fewer nodes; then `slurm-burst retry`"),
     (
+        r"misconfigured.*(NoCredentials|ProfileNotFound|cannot read \w+ credentials)",
+        "SlurmUser has no credentials: name a `credentials_file` that it can read; then `slurm-burst retry`",
+    ),
+    (
         r"misconfigured.*(authoriz|denied|permission|forbidden)",
         "the daemon lacks a permission: `slurm-burst iam` prints what it needs; then `slurm-burst retry`",
     ),

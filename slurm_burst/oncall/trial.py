@@ -16,7 +16,7 @@ from slurm_burst.plan.failing import our_reason
 from slurm_burst.plan.pairs import Phase, phase_of
 from slurm_burst.plan.reasons import set_by_admin
 from slurm_burst.slurm.types import OURS, Job, Node
-from slurm_burst.status import read_nodes
+from slurm_burst.status import read_nodes, read_status
 from slurm_burst.text import printable, span
 
 _POLL = 0.5
@@ -36,6 +36,7 @@ class Trial:
         self._probe = self._job = ""
         self._failure: Event | None = None
         self._console = ""
+        self._got_nothing = False
         self._refusals: set[tuple[str, str]] = set()
         with reader.reading(controls.state_dir) as db:
             self._seen = reader.last_event(db)
@@ -57,6 +58,7 @@ class Trial:
                 self._reach("job ran")
                 return
             if trouble := self._trouble(job, node, timeout):
+                self._got_nothing = bool(self._refusals) and not self._reached and node.out_of_service
                 raise BurstError(self._diagnosis(trouble))
             time.sleep(_POLL)
 
@@ -68,7 +70,8 @@ class Trial:
         while time.monotonic() < deadline:
             active = any(job.active for job in self._slurm.job(self._job))
             node, row = self._slurm.node(self._node), self._row()
-            if not node or (not row and phase_of(node) is Phase.OFF):
+            # A refused node stays POWERING_DOWN for as long as it is set aside.
+            if not node or (not row and (self._got_nothing or phase_of(node) is Phase.OFF)):
                 self._report("cleaned up", "no instance is left")
                 return
             if row and row["instance"] != recycled:
@@ -98,7 +101,9 @@ class Trial:
                 return node.name
         if reason := next((n.reason.removeprefix(OURS) for n in off if n.reason.startswith(OURS)), ""):
             lines = [f"{resource.id} is set aside: {printable(reason)}", *advise(reason)]
-            raise BurstError("\n".join([*lines, f"`slurm-burst retry {resource.id}` clears a back-off"]))
+            if not read_status(self._controls.state_dir)["paused"]:
+                lines.append(f"`slurm-burst retry {resource.id}` clears a back-off")
+            raise BurstError("\n".join(lines))
         raise BurstError(f"{resource.id} has no free node that is powered down")
 
     def _row(self) -> dict[str, Any] | None:

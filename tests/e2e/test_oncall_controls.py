@@ -134,3 +134,6 @@ def test_test_node_shows_each_stage_names_the_cause_and_always_cleans_up(site):
     site.reload_daemon()
     site.wait_until(lambda: "reloaded" in site.daemon_log())
     assert "Likely cause: slurmd never started" in trial().stderr
+
+    site.ec2.set_stock(0)
+    assert "no capacity" in trial().stderr
