@@ -37,6 +37,7 @@ def check(config_path: str, offline: bool) -> list[Remark]:
         for key, use in here.items()
         for finding in check_offline(use)
     ]
+    remarks += _exposed_munge_key(file)
     cloud_remarks, reachable, faulty = _ask_clouds(file, {} if offline else uses)
     remarks += cloud_remarks
     remarks += _stale_templates(file) if reachable else ()
@@ -51,7 +52,17 @@ def check(config_path: str, offline: bool) -> list[Remark]:
         if known := shapes_of(resource, shapes):
             remarks += (file.remark(finding, key_of(resource)) for finding in shape_findings(resource, known))
     declared, undeclared = declare_all(file, shapes)
-    return in_order([*remarks, *undeclared, *_slurm(file, declared)])
+    reached = {use.source.location: key for key, use in reversed(reachable.items())}
+    return in_order([*remarks, *undeclared, *_slurm(file, declared, reached)])
+
+
+def _exposed_munge_key(file: ConfigFile) -> Iterator[Remark]:
+    problem = "any job can read it with the instance's credentials, and then act as root in Slurm"
+    for resource in file.config.resources.values():
+        node = resource.node
+        if not node.guard_metadata and any(node.secrets(source.cloud) for source in resource.sources):
+            place = file.place(*key_of(resource), "node", "munge_key")
+            yield Remark("warning", place, problem, "set `guard_metadata: true` beside it")
 
 
 def _ask_clouds(
@@ -123,7 +134,9 @@ def _unpriced(file: ConfigFile, uses: Mapping[Key, Use]) -> Iterator[Remark]:
             yield Remark("error", file.place(*key), f"a budget is set, and {unpriced} has no price", fix)
 
 
-def _slurm(file: ConfigFile, declared: Sequence[Declared]) -> Iterator[Remark]:
+def _slurm(
+    file: ConfigFile, declared: Sequence[Declared], reached: Mapping[Location, Key]
+) -> Iterator[Remark]:
     settings: Mapping[str, str] = {}
     nodes: Mapping[str, Node] = {}
     try:
@@ -147,4 +160,4 @@ def _slurm(file: ConfigFile, declared: Sequence[Declared]) -> Iterator[Remark]:
             "error", included.place, f"cannot read {included.value}", "create it, or remove this line"
         )
     yield from slurm_remarks(file, site, declared, settings, nodes)
-    yield from access_remarks(file, site.value("SlurmUser") or "root")
+    yield from access_remarks(file, site.value("SlurmUser") or "root", reached)

@@ -189,6 +189,11 @@ def _side_effects(config: Config, site: SlurmConf, release: Release) -> Iterator
     ):
         if parameters and word in parameters.words:
             yield Remark("warning", parameters.place, f"{word} {effect}", "remove it, unless you rely on it")
+    configless = any(resource.node.conf_server for resource in config.resources.values())
+    if configless and not (parameters and "enable_configless" in parameters.words):
+        problem = "`node.conf_server` is set, but slurmctld hands out no config, so no cloud node can start"
+        fix = "add enable_configless to SlurmctldParameters, or put slurm.conf on the image"
+        yield Remark("warning", parameters.place if parameters else site.path, problem, fix)
     if (reboot := site.settings.get("rebootprogram")) and not config.site_programs.resume:
         problem = "with power saving on, Slurm sends `sbatch --reboot` to ResumeProgram, also for your nodes"
         fix = "if you use that option, name a program that reboots them as `site_programs.resume`"

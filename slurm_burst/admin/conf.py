@@ -50,8 +50,8 @@ def generate_gres(file: ConfigFile) -> Generated:
     return Generated("" if any_error(remarks) else include.render_gres(declared), remarks)
 
 
-def generate(file: ConfigFile, output: os.stat_result | None) -> Generated:
-    """Also writes the gate. `output` is the file that the text will go to, if it exists."""
+def generate(file: ConfigFile, output: Path | None, emptied: os.stat_result | None) -> Generated:
+    """Also writes the gate. The text will go to `output`, or to the file that the shell has `emptied`."""
     config = file.config
     declared, remarks = declare_all(file, _needed_shapes(config))
     release = slurm_release(config.slurm)
@@ -59,9 +59,9 @@ def generate(file: ConfigFile, output: os.stat_result | None) -> Generated:
         fix = "set slurm.bin_dir to its directory; Slurm 22.05 needs PrivateData=cloud as well"
         remarks.append(Remark("warning", file.place("slurm"), "cannot run scontrol for Slurm's release", fix))
     if path := find_slurm_conf(file.path, config.slurm.conf):
-        site = read_slurm_conf(path, output, skip_ours=True)
+        site = read_slurm_conf(path, emptied, skip_ours=True)
         remarks += coexist.hooks_find_config(file, site, "warning")
-        remarks += _unread(site)
+        remarks += _unread(site, output)
     else:
         site = SlurmConf("slurm.conf")
         problem = "there is no slurm.conf beside it, so the hooks will not find it and nothing was compared"
@@ -91,8 +91,10 @@ def _needed_shapes(config: Config) -> Shapes:
     return read_shapes(config.cluster, (source for resource in resources for source in resource.sources))
 
 
-def _unread(site: SlurmConf) -> Iterator[Remark]:
+def _unread(site: SlurmConf, output: Path | None) -> Iterator[Remark]:
     for included in site.unreadable:
+        if output and same_file(included.value, output):
+            continue
         problem = f"cannot read {included.value}, so its settings were not compared with ours"
         yield Remark("warning", included.place, problem, "none is needed if that is where this output goes")
 

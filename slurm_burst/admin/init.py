@@ -60,13 +60,15 @@ def create(path: Path, text: str) -> bool:
 def next_steps(config_path: str, state_dir: Path, site: SlurmConf) -> Iterator[str]:
     include = Path(site.path).absolute().with_name("slurm-burst.conf")
     yield f"Edit {config_path}."
-    yield "Grant the controller what `slurm-burst iam CLOUD` prints."
     yield f"Run: {join(['install', '-d', '-o', user_of(site), str(state_dir)])}"
+    yield f"Unless this host is in the cloud, name a `credentials_file` that {user_of(site)} can read."
+    yield "Grant those credentials what `slurm-burst iam CLOUD` prints."
     yield "Run: slurm-burst templates apply"
     yield f"Run: {join(['slurm-burst', 'conf', '--output', str(include)])}"
-    yield f"Add `Include {include.name}` to slurm.conf, copy both to every node, and restart slurmctld."
+    yield f"Add `Include {include.name}` to slurm.conf, copy both to every node, and restart Slurm."
     yield "Run: slurm-burst check"
     yield f"Run: systemctl daemon-reload && systemctl enable --now {UNIT_NAME}"
+    yield "Run: slurm-burst test-node QUEUE/RESOURCE"
 
 
 def _words(*words: str) -> str:

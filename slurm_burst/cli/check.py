@@ -13,7 +13,7 @@ def command(offline: bool, config_path: str) -> None:
     """Check the config against the clouds and Slurm.
 
     Lists every error, warning and note with its place and fix, and exits 1 if there is an error.
-    Changes nothing. Run it with the credentials that the daemon has.
+    Changes nothing. Run as root, it also tries SlurmUser's own access to files and clouds.
     """
     remarks = check(config_path, offline)
     for remark in remarks:

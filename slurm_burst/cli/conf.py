@@ -31,7 +31,7 @@ def command(gres: bool, output: Path | None, config_path: str) -> None:
     target = _target(output)
     try:
         file = ConfigFile(config_path)
-        generated = generate_gres(file) if gres else generate(file, target)
+        generated = generate_gres(file) if gres else generate(file, output, target)
         for remark in in_order(generated.remarks):
             click.echo(remark, err=True)
         if not generated.text:

@@ -200,6 +200,14 @@ def test_an_edited_slurm_conf(desk, cluster, old, new, words):
     assert_finds(desk, "error", words)
 
 
+@pytest.mark.parametrize("guarded", [False, True])
+def test_a_munge_key_that_jobs_could_fetch(desk, ec2, guarded):
+    desk.write(ec2.source(), top={"node": {"munge_key": {"aws": "munge"}, "guard_metadata": guarded}})
+    assert (
+        any("node.munge_key: any job can read it" in line for line in findings(desk, "--offline")) != guarded
+    )
+
+
 def test_a_missing_gate_would_fail_every_job(desk):
     desk.gate.unlink()
     assert_finds(desk, "error", "the gate is missing")

@@ -185,6 +185,19 @@ def test_a_setting_of_the_sites_is_kept_with_a_warning(desk, line, words):
     assert key.endswith("Name") or f"\n{key}=" not in result.stdout
 
 
+def test_configless_nodes_need_a_controller_that_serves_them(desk):
+    desk.write(top={"node": {"conf_server": "ctl"}})
+    assert "add enable_configless" in desk.run("conf").stderr
+    desk.site("SlurmctldParameters=enable_configless")
+    assert "warning" not in desk.run("conf").stderr
+
+
+def test_the_include_may_be_named_before_it_is_first_written(desk):
+    desk.site("Include ours.conf")
+    assert "cannot read" in desk.run("conf").stderr
+    assert "warning" not in desk.run("conf", "--output", desk.directory / "ours.conf").stderr
+
+
 def test_two_default_partitions(desk):
     desk.write(queue={"partition": {"Default": "YES"}})
     assert "both the default partition" in desk.run("conf", status=1).stderr

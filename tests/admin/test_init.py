@@ -69,7 +69,7 @@ def test_systemd_accepts_the_unit(desk, state_dir):
 
 @pytest.mark.parametrize(
     ("typed", "offered"),
-    [("te", "templates"), ("templates a", "apply"), ("iam g", "gcp"), ("check --o", "--offline")],
+    [("tem", "templates"), ("templates a", "apply"), ("iam g", "gcp"), ("check --o", "--offline")],
 )
 def test_bash_completes(typed, offered):
     words = ["slurm-burst", *typed.split()]

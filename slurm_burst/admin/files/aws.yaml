@@ -7,6 +7,7 @@ budget: {per_hour: 10}         # a launch that would pass this waits
 
 node:
   munge_key: {aws: slurm/munge-key}    # in Secrets Manager; leave out if the image has the key
+  guard_metadata: true                 # keeps jobs from the credentials that read the key
   conf_server: controller.example.org  # configless Slurm; leave out if the image has slurm.conf
   # mounts:
   #   - {source: "nfs.example.org:/home", path: /home}
@@ -23,8 +24,9 @@ queues:
             instance_types: [c6i.4xlarge, c5.4xlarge]
             subnets: [subnet-0123456789abcdef0]
             # capacity: spot
+            # credentials_file: /etc/slurm/aws-credentials   # unless the controller is an EC2 instance
             # For a launch template of your own, replace this block with `launch_template: NAME`.
             template:
-              image: ami-0123456789abcdef0   # has curl, munge and the cluster's Slurm release
+              image: ami-0123456789abcdef0   # has curl, iptables, munge and the cluster's Slurm release
               instance_profile: slurm-node   # may read the munge key
               security_groups: [sg-0123456789abcdef0]

@@ -7,6 +7,7 @@ budget: {per_hour: 10}         # a launch that would pass this waits
 
 node:
   munge_key: {gcp: projects/my-project/secrets/munge-key}   # leave out if the image has the key
+  guard_metadata: true                 # keeps jobs from the credentials that read the key
   conf_server: controller.example.org  # configless Slurm; leave out if the image has slurm.conf
   # mounts:
   #   - {source: "nfs.example.org:/home", path: /home}
@@ -24,8 +25,9 @@ queues:
             machine_types: [c2-standard-16]
             price_per_hour: 0.84     # yours; the budget counts with it
             # capacity: spot
+            # credentials_file: /etc/slurm/gcp-key.json   # unless the controller is a VM in Google Cloud
             # For an instance template of your own, replace this block with `instance_template: NAME`.
             template:
-              image_family: slurm-node       # has curl, munge and the cluster's Slurm release
+              image_family: slurm-node       # has curl, iptables, munge and the cluster's Slurm release
               service_account: slurm-node@my-project.iam.gserviceaccount.com   # may read the munge key
               subnet: default

@@ -16,11 +16,13 @@ tags: {team: research}
 boot_timeout: 8m
 node:
   munge_key: {aws: slurm/munge-key, gcp: projects/my-project/secrets/munge-key}
+  guard_metadata: true                 # keeps jobs from the credentials that read the key
   conf_server: controller.example.org
   mounts:
     - {source: "nfs.example.org:/home", path: /home}
 defaults:                      # for each source of that cloud
   aws:
+    # credentials_file: /etc/slurm/aws-credentials
     region: us-east-1
     subnets: [subnet-0123456789abcdef0, subnet-0123456789abcdef1]
     template:
@@ -28,6 +30,7 @@ defaults:                      # for each source of that cloud
       instance_profile: slurm-node
       security_groups: [sg-0123456789abcdef0]
   gcp:
+    # credentials_file: /etc/slurm/gcp-key.json
     project: my-project
     region: us-central1
     template:
