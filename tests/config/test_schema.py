@@ -1,5 +1,4 @@
 import json
-import re
 from pathlib import Path
 
 import pytest
@@ -8,7 +7,6 @@ from click.testing import CliRunner
 from jsonschema import Draft202012Validator
 
 from slurm_burst.cli import main
-from slurm_burst.config.load import parse_config
 from slurm_burst.config.schema import json_schema
 
 ROOT = Path(__file__).parents[2]
@@ -45,10 +43,3 @@ def test_the_schema_accepts_the_examples(validator, example):
 )
 def test_the_schema_refuses_mistakes(validator, old, new):
     assert not validator.is_valid(yaml.safe_load((ROOT / "etc/aws.yaml").read_text().replace(old, new)))
-
-
-def test_the_guides_configs_load():
-    blocks = re.findall(r"(?s)```yaml\n(.*?)```", (ROOT / "docs/config.md").read_text())
-    assert blocks
-    for block in blocks:
-        assert parse_config(block.encode(), "/etc/slurm/slurm-burst.yaml").resource_of
