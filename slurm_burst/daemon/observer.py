@@ -24,7 +24,8 @@ Key = tuple[str, Location | str]
 # Listing this many instances a second stays under a tenth of either cloud's read quota.
 _LISTED_PER_SECOND = 500
 _IDLE_LISTING = 60
-_CATALOG_LIFE = 3600
+_OFFERINGS_LIFE = 300
+_PRICES_LIFE = 3600
 _GROUPS_INTERVAL = 600
 _CONSOLE_INTERVAL = 10
 _EXTRA_LOOK_UPS = 4
@@ -98,7 +99,7 @@ class Observer:
     def _poll_catalog(self, source: Source) -> None:
         context, key = self._context, ("offerings", source.key)
         catalog = context.memory.catalogs.get(source.key)
-        interval: float = _IDLE_LISTING if key in self._failed else _CATALOG_LIFE
+        interval: float = _IDLE_LISTING if key in self._failed else _OFFERINGS_LIFE
         if not catalog:
             backoff = context.memory.backoffs.get(source.key)
             interval = backoff.until - backoff.since if backoff else 0
@@ -106,7 +107,7 @@ class Observer:
             done = partial(self._got_offerings, source, context.now)
             self._read(key, source.location, lambda backend: backend.offerings(source), done)
         key = ("prices", source.key)
-        interval = _IDLE_LISTING if key in self._failed else _CATALOG_LIFE
+        interval = _IDLE_LISTING if key in self._failed else _PRICES_LIFE
         if catalog and self._due(key, interval if catalog.priced else 0):
             table, offerings = context.config.price_table, catalog.offerings
             work = lambda backend: prices.look_up(backend, source, offerings, table)  # noqa: E731

@@ -9,6 +9,7 @@ from typing import TypeVar
 
 from slurm_burst.daemon.context import Context
 from slurm_burst.plan import actions as act
+from slurm_burst.plan.holds import BACK_IN_SERVICE
 from slurm_burst.slurm.types import NodeChange, SlurmError, SlurmUnreachable
 
 A = TypeVar("A")
@@ -77,13 +78,13 @@ class SlurmWriter:
                     self._try(partial(self._slurm.change_nodes, list(dict.fromkeys(power_down)), state))
                 continue
             for (each, reason, why), group in groups.items():
-                nodes = list(dict.fromkeys(action.node for action in group))
+                nodes = sorted({action.node for action in group}, key=lambda name: (len(name), name))
                 subject = "changing nodes in Slurm" if state != "RESUME" else ""
                 if each == state and self._try(
                     partial(self._slurm.change_nodes, nodes, state, reason), subject
                 ):
-                    if state in _TOLD:
-                        self._context.tell("node", f"{_TOLD[state]}: {why}", nodes)
+                    if state in _TOLD or why == BACK_IN_SERVICE:
+                        self._context.tell("node", f"{_TOLD[state]}: {why}" if state in _TOLD else why, nodes)
 
     def bind(self, actions: Sequence[act.Bind]) -> None:
         bindings = [action.binding for action in actions[:_BINDS_PER_PASS]]

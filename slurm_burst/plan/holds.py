@@ -13,6 +13,7 @@ from slurm_burst.plan.supply import LOADING, Delay, Obstacle, Offer, Supply, mer
 from slurm_burst.plan.world import World
 from slurm_burst.text import clock_time
 
+BACK_IN_SERVICE = "back in service"
 _SWITCHED_OFF = (Phase.OFF, Phase.STOPPING)
 
 
@@ -62,7 +63,8 @@ def tend_idle_nodes(
             if not (resource and node.out_of_service and blocked.get(resource.id) is LOADING):
                 if node.hostname not in ("", name) and pair.phase is Phase.STOPPING:
                     yield Unbind(name)
-                yield ChangeNode(name, "RESUME", "it is free for a new instance")
+                why = BACK_IN_SERVICE if node.out_of_service else "its instance is gone"
+                yield ChangeNode(name, "RESUME", why)
         elif resource and node.state.isdisjoint(("POWER_UP", "MAINTENANCE")):
             if name in resource.static_names:
                 yield ChangeNode(name, "POWER_UP", "it is static")

@@ -73,7 +73,7 @@ def late(world: World, pair: Pair) -> Iterator[Action]:
 def watch(world: World, pair: Pair) -> Iterator[Action]:
     tracked = _of(pair)
     timeout = (pair.resource or world.config).boot_timeout
-    if tracked.boot_error:
+    if tracked.boot_error and _could_register(world):
         yield Retire(tracked.id, f"node set-up failed: {tracked.boot_error}", failed_boot=True)
     elif world.now - (tracked.bound_at or tracked.since) > timeout and _could_register(world):
         yield Retire(tracked.id, f"slurmd did not register within {span(timeout)}", failed_boot=True)
