@@ -60,9 +60,9 @@ def _exposed_munge_key(file: ConfigFile) -> Iterator[Remark]:
     problem = "any job can read it with the instance's credentials, and then act as root in Slurm"
     for resource in file.config.resources.values():
         node = resource.node
-        if not node.guard_metadata and any(node.secrets(source.cloud) for source in resource.sources):
+        if node.guard_metadata is False and any(node.secrets(source.cloud) for source in resource.sources):
             place = file.place(*key_of(resource), "node", "munge_key")
-            yield Remark("warning", place, problem, "set `guard_metadata: true` beside it")
+            yield Remark("warning", place, problem, "remove `guard_metadata: false`")
 
 
 def _ask_clouds(
