@@ -199,8 +199,8 @@ class Engine:
     def _rest(self, done: Pass) -> float:
         """Quick while things move, and ever slower after. Costly passes are spaced further apart."""
         context, memory = self.context, self.context.memory
-        booting = any(p.phase is Phase.WAKING and p.stage is Stage.BOOTING for p in done.plan.pairs.values())
-        if booting:
+        waking = [pair for pair in done.plan.pairs.values() if pair.phase is Phase.WAKING]
+        if any(pair.stage is Stage.BOOTING or "POWERED_DOWN" in pair.node.state for pair in waking):
             # A job starts only when a pass has seen its nodes up.
             return max(_QUICKEST, min(_QUICK, 10 * done.seconds), 2 * done.seconds)
         interval = context.config.sync.interval

@@ -2,11 +2,14 @@
 
 from collections.abc import Iterator, Mapping
 
-from slurm_burst.plan.actions import AbandonLaunch, Action, Bind, RepeatLaunch, Retire
+from slurm_burst.plan.actions import AbandonLaunch, Action, Bind, RepeatLaunch, Retire, Unbind
 from slurm_burst.plan.pairs import Pair, Phase, Stage, names_stranger
 from slurm_burst.plan.world import World
 from slurm_burst.slurm.types import Binding
 from slurm_burst.text import span
+
+# A node that waits longer is held back by ResumeRate.
+_PROMPT_FOR = 4
 
 
 def bind(world: World, pairs: Mapping[str, Pair]) -> Iterator[Action]:
@@ -40,6 +43,18 @@ def _has_all_instances(world: World, pairs: Mapping[str, Pair], job_id: int) -> 
         for name in nodes
         if (pair := pairs.get(name))
     )
+
+
+def prompt_slurm(world: World, pairs: Mapping[str, Pair]) -> Iterator[Action]:
+    """Slurm overlooks for 10 s a node that it allocates in the second of a power-save scan.
+
+    An update of any node brings on the next scan.
+    """
+    for pair in pairs.values():
+        if pair.phase is Phase.WAKING and pair.stage is Stage.NONE and "POWERED_DOWN" in pair.node.state:
+            if any(1 <= world.now - job.started_at < _PROMPT_FOR for job in world.jobs_on(pair.node)):
+                yield Unbind(pair.node.name)
+                return
 
 
 def settle_launches(world: World, pairs: Mapping[str, Pair]) -> Iterator[Action]:

@@ -33,6 +33,7 @@ def plan(world: World) -> Plan:
         lambda: holds.tend_idle_nodes(world, pairs, supply, blocked),
         lambda: binding.settle_launches(world, pairs),
         lambda: binding.bind(world, pairs),
+        lambda: binding.prompt_slurm(world, pairs),
         lambda: Launcher(world, pairs, supply).plan(),
         lambda: upkeep.drain_outdated(world, pairs, supply.purse),
         lambda: failing.shield_unstarted_jobs(world, result.actions),

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from slurm_burst.backends.types import Cause, Mark, Offering
 from slurm_burst.config.model import Config
-from slurm_burst.plan.actions import StartLaunch
+from slurm_burst.plan.actions import StartLaunch, Unbind
 from slurm_burst.plan.memory import Backoff, Bucket, Catalog, Memory, backoff_key
 from slurm_burst.plan.planner import plan
 from slurm_burst.plan.world import World
@@ -31,13 +31,14 @@ class Cluster:
             self.nodes |= {name: Node(name, WAKING, name, name) for name in names}
             self.jobs[id] = Job(id, "CONFIGURING", names, ("q",), first if array else id, str(id) * array)
 
-    def launches(self):
-        decided = plan(
-            World(NOW, self.config, Mark("c", "0" * 12), self.memory, self.nodes, lambda: self.jobs)
-        )
+    def planned(self, kind):
+        world = World(NOW, self.config, Mark("c", "0" * 12), self.memory, self.nodes, lambda: self.jobs)
+        decided = plan(world)
         assert decided.errors == []
-        starts = [action.launch for action in decided.actions if isinstance(action, StartLaunch)]
-        return [(len(launch.nodes), launch.together) for launch in starts]
+        return [action for action in decided.actions if isinstance(action, kind)]
+
+    def launches(self):
+        return [(len(start.launch.nodes), start.launch.together) for start in self.planned(StartLaunch)]
 
 
 def test_a_5000_task_array_takes_five_calls():
@@ -84,3 +85,13 @@ def test_the_parts_of_a_heterogeneous_job_are_launched_as_one():
     assert cluster.launches() == [(3, False)]
     cluster.jobs = {id: replace(job, het_id=1) for id, job in cluster.jobs.items()}
     assert cluster.launches() == [(3, True)]
+
+
+def test_slurm_is_prompted_about_a_node_that_it_has_overlooked():
+    cluster = Cluster()
+    cluster.submit(2)
+    allocated = frozenset({"ALLOCATED", "CLOUD", "POWERED_DOWN"})
+    cluster.nodes = {name: replace(node, state=allocated) for name, node in cluster.nodes.items()}
+    for age, prompts in ((0.5, []), (1.5, [Unbind("n1")]), (30, [])):
+        cluster.jobs[1] = replace(cluster.jobs[1], started_at=NOW - age)
+        assert (cluster.planned(Unbind), cluster.launches()) == (prompts, [])
