@@ -58,7 +58,7 @@ def _parts(setup: NodeSetup) -> dict[str, object]:
         "join": True,
         "spot": True,
         "hostname": setup.hostname == "node",
-        "guard": setup.guard_metadata,
+        "guard": setup.guards_metadata,
         "munge": key.aws or key.gcp,
         "munge_aws": key.aws,
         "munge_gcp": key.gcp,
@@ -90,7 +90,7 @@ def _variables(setup: NodeSetup) -> Iterator[str]:
 
 def _steps_before_name(setup: NodeSetup) -> Iterator[str]:
     key = setup.munge_key
-    if setup.guard_metadata:
+    if setup.guards_metadata:
         yield _step("guard metadata", "guard_metadata")
     if key.aws:
         yield _step("munge key", "munge_key", "aws_secret", key.aws, key.aws_endpoint_url or "", only="aws")

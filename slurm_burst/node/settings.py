@@ -77,9 +77,10 @@ class NodeSetup(Section):
     """An idle instance powers off once Slurm has been gone, or has not named it, for this long. 0: never."""
     munge_key: MungeKey = MungeKey()
     """Fetch the munge key from the cloud's secret store."""
-    guard_metadata: bool = False
+    guard_metadata: bool | None = None
     """Let only root reach the metadata server, where any job could get the credentials that read the
-    munge key. Needs iptables. Jobs then cannot use the instance's role, nor look up OS Login users."""
+    munge key. Needs iptables. Jobs then cannot use the instance's role, nor look up OS Login users.
+    Default: on with `munge_key`."""
     conf_server: Server | None = None
     """Configless Slurm: the controller's HOST or HOST:PORT."""
     slurm_conf: NodePath | None = None
@@ -110,6 +111,12 @@ class NodeSetup(Section):
         if self.conf_server and self.slurm_conf:
             raise ValueError("conf_server and slurm_conf both say where Slurm's config is; keep one")
         return self
+
+    @property
+    def guards_metadata(self) -> bool:
+        if self.guard_metadata is None:
+            return bool(self.munge_key.aws or self.munge_key.gcp)
+        return self.guard_metadata
 
     def secrets(self, cloud: str) -> tuple[str, ...]:
         """What an instance reads from that cloud's secret store, as the config spells it."""

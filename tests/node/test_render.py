@@ -14,7 +14,6 @@ from slurm_burst.node.settings import NodeSetup
 
 EVERYTHING = NodeSetup(
     munge_key={"aws": "hpc/munge", "gcp": "projects/p/secrets/munge"},
-    guard_metadata=True,
     conf_server="controller.example.org:6817",
     slurm_prefix="/opt/slurm",
     slurmd_options="-v",
@@ -45,6 +44,12 @@ def test_it_leaves_room_in_ec2s_user_data_and_omits_unused_parts():
     ):
         assert word in render(EVERYTHING)
         assert word not in render(NodeSetup(hostname="cloud"))
+
+
+def test_the_metadata_server_is_guarded_by_default_exactly_when_it_leads_to_the_munge_key():
+    key = {"munge_key": {"aws": "munge"}}
+    cases = [{}, key, {**key, "guard_metadata": False}, {"guard_metadata": True}]
+    assert ["iptables" in render(NodeSetup(**case)) for case in cases] == [False, True, False, True]
 
 
 def test_secrets_are_listed_by_cloud():

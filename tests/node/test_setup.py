@@ -202,6 +202,6 @@ def test_no_job_starts_unless_the_metadata_server_is_guarded(new_guest):
     guarded, lacking = new_guest("gcp"), new_guest("aws")
     [rule] = joined(guarded.boot(guard_metadata=True)).calls("iptables")
     assert rule.endswith("! --dport 53 -m owner ! --uid-owner 0 -j REJECT")
-    lacking.shim("iptables", "echo 'iptables: not found'; exit 127")
-    assert lacking.boot(guard_metadata=True).failure() == "guard metadata: iptables: not found"
+    lacking.shim("iptables", "echo 'iptables: no owner match'; exit 1")
+    assert lacking.boot(guard_metadata=True).failure() == "guard metadata: iptables: no owner match"
     assert not lacking.calls("slurmd")
