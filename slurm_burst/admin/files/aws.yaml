@@ -7,7 +7,6 @@ budget: {per_hour: 10}         # a launch that would pass this waits
 
 node:
   munge_key: {aws: slurm/munge-key}    # in Secrets Manager; leave out if the image has the key
-  guard_metadata: true                 # keeps jobs from the credentials that read the key
   conf_server: controller.example.org  # configless Slurm; leave out if the image has slurm.conf
   # mounts:
   #   - {source: "nfs.example.org:/home", path: /home}

@@ -16,7 +16,6 @@ tags: {team: research}
 boot_timeout: 8m
 node:
   munge_key: {aws: slurm/munge-key, gcp: projects/my-project/secrets/munge-key}
-  guard_metadata: true                 # keeps jobs from the credentials that read the key
   conf_server: controller.example.org
   mounts:
     - {source: "nfs.example.org:/home", path: /home}
