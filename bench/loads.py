@@ -25,7 +25,7 @@ _REGISTERED = "Arch=x86_64 Version=26.05 OS=Linux 6.1.0-37-cloud-amd64 #1 SMP PR
 # Once the file `up` exists, these stand in for every slurmd: booting nodes read as registered, and their jobs
 # as running. Every node's line changes at every read, which is the worst case for the daemon's parser.
 _FILTERS = {
-    "scontrol": '[ -e {here}/up ] && [ "$*" = "-a -o show nodes" ] || exec /usr/bin/scontrol "$@"\n'
+    "scontrol": '[ -e {here}/up ] && [ "$*" = "-a show nodes" ] || exec /usr/bin/scontrol "$@"\n'
     "echo >>{here}/reads\n"
     f'/usr/bin/scontrol "$@" | sed "s/+NOT_RESPONDING//; s/+POWERING_UP//; s/CPULoad=/{_REGISTERED}/"',
     "squeue": '[ -e {here}/up ] || exec /usr/bin/squeue "$@"\n'
@@ -141,11 +141,11 @@ def array(cloud, nodes):
     with SlurmBurst(cloud) as site:
         site.install({"r": (nodes, site.standin.types[:1])}, cpus=16, settings={"MaxArraySize": 5001})
         site.boot_in(None)
-        needed, began = min(nodes, math.ceil(5000 / 16)), time.time()
+        needed = min(nodes, math.ceil(5000 / 16))
         site.sbatch("sleep 9999", "--array=1-5000", "--mem=100")
-        site.wait_until(lambda: len(site.live()) >= needed, patience=400)
+        site.wait_until(lambda: len(site.live()) >= needed, patience=900)
         site.wait_for_addresses(needed)
-        return {"array_launches": site.standin.count("launch"), "array_seconds": time.time() - began}
+        return {"array_launches": site.standin.count("launch")}
 
 
 def _launch_bucket(site, size, refill):

@@ -18,13 +18,17 @@ WAITING = {
     "down": ("down", 5, 7),
     "start": ("start", 5, 11),
 }
-BURST_SAMPLES = 3
-# Setting up a cluster takes about this much CPU, which must not pile up under the races in progress.
-STAGGER = 2
+# Ours are short enough for Slurm's 3 s scheduling delay to show.
+BURST_SAMPLES = {"aws": 7, "gcp": 7, "parallelcluster": 3, "parallelcluster-stock": 3}
 
 
 def _phases(count):
     return [round((index + 0.5) / count, 4) for index in range(count)]
+
+
+def _stagger(side, boot):
+    """Seconds between trials. Ours are short enough for a busy CPU to show, and poll Slurm during a boot."""
+    return 2 if side.startswith("parallelcluster") else max(4, boot / 6)
 
 
 def _run_waiting(entries, results):
@@ -41,7 +45,7 @@ def _run_waiting(entries, results):
                 futures.append(
                     pool.submit(trials.run, f"races.{function}", side=side, phase=phase, boot=boot)
                 )
-                time.sleep(STAGGER)
+                time.sleep(_stagger(side, boot))
             saved.append(pool.submit(save, f"race {race} {side}", futures))
         return [future.result() for future in saved]
 
@@ -61,7 +65,9 @@ def main():
     entries = [(race, side) for sides in (theirs, ours) for race in races for side in sides]
     passed = _run_waiting(entries, options.results)
     for side in options.side if "burst" in options.race else ():
-        samples = [trials.run("races.burst", side=side, phase=phase) for phase in _phases(BURST_SAMPLES)]
+        samples = [
+            trials.run("races.burst", side=side, phase=phase) for phase in _phases(BURST_SAMPLES[side])
+        ]
         passed.append(trials.save(options.results, f"race burst {side}", samples))
     sys.exit(not all(passed))
 

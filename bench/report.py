@@ -30,7 +30,6 @@ SCALE = (
     ("idle", "idle_percent", "Idle daemon, % of a core", 1),
     ("fleet", "status_seconds", "`status`, s", 0.5),
     ("array", "array_launches", "5,000-task array, launch calls", 10),
-    ("array", "array_seconds", "5,000-task array, until all nodes have addresses, s", None),
     ("fleet", "burst_seconds", "Whole cluster in 50 jobs, until all have addresses, s", None),
     *(
         ("fleet", f"{name}_seconds", f"`{name}`, s", None)

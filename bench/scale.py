@@ -39,8 +39,8 @@ def main():
     passed = []
     for load in options.load:
         cases = [(load, cloud, size) for cloud in options.cloud for size in options.nodes]
-        # Only `idle` counts nothing but CPU time, so only it can share the host.
-        with ThreadPoolExecutor(len(cases) if load == "idle" else 1) as pool:
+        # These two time nothing by the clock, so their cases can share the host.
+        with ThreadPoolExecutor(len(cases) if load in ("idle", "array") else 1) as pool:
             passed += pool.map(measure, [case for case in cases if _arguments(*case)])
     sys.exit(not all(passed))
 
