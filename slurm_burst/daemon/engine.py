@@ -15,6 +15,7 @@ from slurm_burst.errors import BurstError
 from slurm_burst.hostlist import HostlistError
 from slurm_burst.journal.store import JournalError
 from slurm_burst.plan.budget import needed_until
+from slurm_burst.plan.holds import may_be_shunned
 from slurm_burst.plan.memory import Memory
 from slurm_burst.plan.pairs import Phase, Stage
 from slurm_burst.plan.planner import Plan, plan
@@ -218,6 +219,8 @@ class Engine:
         if self.last and self.last.plan.set_aside:
             return max(self.context.config.sync.interval, 20 * self.last.seconds)
         active = self.context.memory.instances or self._acted_at > self._jobs_at
+        if not active and self.last:
+            active = any(map(may_be_shunned, self.last.plan.pairs.values()))
         return min(_JOBS_INTERVAL, 6 * self.context.config.sync.interval) if active else math.inf
 
     def _has_monthly_budget(self) -> bool:

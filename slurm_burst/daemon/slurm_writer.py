@@ -18,7 +18,7 @@ K = TypeVar("K", bound=Hashable)
 # A change rests on what Slurm said a moment ago. After this long the next pass decides it afresh.
 _FRESH_FOR = 5
 # Setting aside comes before releasing, and DOWN before the POWER_DOWN that follows it.
-_ORDER: tuple[NodeChange, ...] = ("DOWN", "DRAIN", "POWER_DOWN", "RESUME", "POWER_UP")
+_ORDER: tuple[NodeChange, ...] = ("DOWN", "DRAIN", "POWER_DOWN", "IDLE", "RESUME", "POWER_UP")
 _TOLD = {"DOWN": "set down", "DRAIN": "drained", "POWER_UP": "powered up"}
 _BINDS_PER_PASS = 2000
 
@@ -79,7 +79,7 @@ class SlurmWriter:
                 continue
             for (each, reason, why), group in groups.items():
                 nodes = sorted({action.node for action in group}, key=lambda name: (len(name), name))
-                subject = "changing nodes in Slurm" if state != "RESUME" else ""
+                subject = "changing nodes in Slurm" if state not in ("IDLE", "RESUME") else ""
                 if each == state and self._try(
                     partial(self._slurm.change_nodes, nodes, state, reason), subject
                 ):

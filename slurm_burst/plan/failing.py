@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from slurm_burst.plan.actions import Action, AllowRequeue, ChangeNode, Comment, Follow, Unbind, Unshield
 from slurm_burst.plan.memory import Requeue
 from slurm_burst.plan.reasons import set_by_admin
-from slurm_burst.plan.world import World
+from slurm_burst.plan.world import NOT_READY, World
 from slurm_burst.slurm.types import OURS, Job, Node
 from slurm_burst.text import printable
 
@@ -82,7 +82,7 @@ def shield_unstarted_jobs(world: World, actions: Iterable[Action]) -> Iterator[A
         job
         for job in fragile
         if job.state == "PENDING" and not partitions.isdisjoint(job.partitions)
-        if not job.reason.startswith(("Dependency", "JobHeld"))
+        if not job.reason.startswith(NOT_READY)
     ]
     for job in placed + next_up[:_NEXT_UP]:
         yield from (AllowRequeue(job, True), AllowRequeue(job, False))

@@ -64,12 +64,21 @@ def tend_idle_nodes(
                 if node.hostname not in ("", name) and pair.phase is Phase.STOPPING:
                     yield Unbind(name)
                 why = BACK_IN_SERVICE if node.out_of_service else "its instance is gone"
-                yield ChangeNode(name, "RESUME", why)
+                # IDLE would not end a power-down, but unlike RESUME it leaves no NOT_RESPONDING behind.
+                yield ChangeNode(name, "RESUME" if pair.phase is Phase.STOPPING else "IDLE", why)
         elif resource and node.state.isdisjoint(("POWER_UP", "MAINTENANCE")):
             if name in resource.static_names:
                 yield ChangeNode(name, "POWER_UP", "it is static")
-            elif name in probes and world.review_jobs and _has_pending_jobs(world, resource):
+            elif name in probes and world.review_jobs and _is_wanted(world, pair):
                 yield ChangeNode(name, "POWER_UP", "it probes whether the resource boots again")
+            elif may_be_shunned(pair) and world.review_jobs and _is_wanted(world, pair):
+                yield ChangeNode(name, "IDLE", "jobs wait, and Slurm may have it as unavailable")
+
+
+def may_be_shunned(pair: Pair) -> bool:
+    """RESUME leaves NOT_RESPONDING on a node that is off. After its next restart or reconfigure, slurmctld
+    gives such a node no job until it is told IDLE."""
+    return pair.phase is Phase.OFF and "NOT_RESPONDING" in pair.node.state and not pair.node.out_of_service
 
 
 def _set_aside(pair: Pair, why: str) -> Iterator[Action]:
@@ -107,9 +116,8 @@ def _on_trial(pair: Pair) -> bool:
     return pair.phase is Phase.WAKING or bool(tracked and not tracked.registered_at and not tracked.retired)
 
 
-def _has_pending_jobs(world: World, resource: Resource) -> bool:
-    partitions = world.all_nodes[next(n for n in resource.node_names if n in world.all_nodes)].partitions
-    return any(j.state == "PENDING" and not partitions.isdisjoint(j.partitions) for j in world.jobs.values())
+def _is_wanted(world: World, pair: Pair) -> bool:
+    return not pair.node.partitions.isdisjoint(world.waiting_partitions)
 
 
 def reserve_windows(world: World) -> Iterator[Action]:

@@ -10,6 +10,8 @@ from slurm_burst.config.model import OUR_FEATURE, Config
 from slurm_burst.plan.memory import Memory
 from slurm_burst.slurm.types import Job, Node
 
+NOT_READY = ("Dependency", "JobHeld")
+
 
 @dataclass(frozen=True)
 class World:
@@ -79,6 +81,12 @@ class World:
             for partition in () if node.out_of_service else node.partitions:
                 found[partition].add(resource.id if resource else "")
         return found
+
+    @cached_property
+    def waiting_partitions(self) -> set[str]:
+        """Those with a pending job that nodes could start."""
+        pending = (job for job in self.jobs.values() if job.state == "PENDING")
+        return {name for job in pending if not job.reason.startswith(NOT_READY) for name in job.partitions}
 
     @cached_property
     def launching(self) -> set[str]:

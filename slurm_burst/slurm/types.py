@@ -90,9 +90,7 @@ class Binding:
     instance_type: str
 
 
-NodeChange = Literal[
-    "DOWN", "DRAIN", "RESUME", "POWER_UP", "POWER_DOWN", "POWER_DOWN_ASAP", "POWER_DOWN_FORCE"
-]
+NodeChange = Literal["DOWN", "DRAIN", "IDLE", "RESUME", "POWER_UP", "POWER_DOWN"]
 
 
 class Controller(Protocol):

@@ -17,6 +17,7 @@ from tests.e2e.steps import (
     wait_for_run,
     warm_up,
 )
+from tests.harness.site import one_queue
 
 
 def test_an_outage_of_the_controller_and_then_of_the_daemon_costs_no_job(site):
@@ -81,3 +82,13 @@ def test_a_slurm_that_shows_none_of_our_nodes_terminates_nothing(site):
     site.wait_until(lambda: "Slurm does not show q-r-[1-4]" in problems(site))
     outlast_grace(site)
     assert {machine.state for machine in machines} == {"running"}
+
+
+def test_a_node_that_was_failed_takes_jobs_after_slurmctld_restarts(site):
+    """Slurm leaves it NOT_RESPONDING, and on a restart takes that to mean unavailable."""
+    site.start(one_queue(site.ec2.source(), max_nodes=1))
+    site.scontrol("update", "NodeName=q-r-1", "State=DOWN", "Reason=by hand")
+    site.scontrol("update", "NodeName=q-r-1", "State=RESUME")
+    site.wait_for_node("q-r-1", "IDLE", "POWERED_DOWN", "NOT_RESPONDING")
+    site.restart_slurmctld()
+    site.wait_for_job(site.sbatch("true"))

@@ -17,6 +17,7 @@ class ModelNode:
     flags: set = field(default_factory=lambda: {"CLOUD", "POWERED_DOWN"})
     static: bool = False
     down: bool = False
+    shunned: bool = False  # it was NOT_RESPONDING when slurmctld started
     reason: str = ""
     reason_at: float = 0.0
     address: str = ""
@@ -32,6 +33,7 @@ class ModelNode:
     def available(self):
         closed = ("DRAIN", "POWERING_DOWN", "POWER_DOWN", "INVALID_REG")
         silent = "NOT_RESPONDING" in self.flags and self.flags.isdisjoint(("POWERED_DOWN", "POWERING_UP"))
+        silent |= self.shunned and "NOT_RESPONDING" in self.flags
         return not self.down and not silent and self.flags.isdisjoint(closed)
 
     @property
@@ -82,6 +84,10 @@ class ModelSlurm:
     def cancel(self, job):
         if job.state in ("PENDING", "CONFIGURING", "RUNNING"):
             self._release(job, "CANCELLED")
+
+    def restart(self):
+        for node in self.node.values():
+            node.shunned = "NOT_RESPONDING" in node.flags
 
     def register(self, name, machine, valid=True):
         node = self.node[name]
@@ -280,6 +286,11 @@ class ModelSlurm:
             if "POWERING_DOWN" not in flags:
                 flags -= {"POWERED_DOWN", "POWERING_UP"} if node.down else {"POWERED_DOWN"}
                 flags.add("POWER_DOWN")
+        elif state == "IDLE":
+            if node.jobs:
+                return False
+            node.down, node.shunned, node.reason = False, False, ""
+            flags.discard("DRAIN")
         elif state == "RESUME":
             if "POWERING_DOWN" in flags:
                 self._power_off(node)
@@ -288,7 +299,7 @@ class ModelSlurm:
             if node.down or "DRAIN" in flags:
                 flags.add("NOT_RESPONDING")
                 node.heard_at = node.busy_at = self.clock()
-            node.down, node.reason = False, ""
+            node.down, node.shunned, node.reason = False, False, ""
             flags.discard("DRAIN")
         return True
 

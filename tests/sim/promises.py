@@ -94,7 +94,11 @@ class Promises:
                 up = node.booted and node.machine and node.machine.answers
                 kept.add(node.machine if node.static else None)
                 # A breaker stays open while no job asks for a probe.
-                usable = node.available or (not node.static and "boot failures" in node.reason)
+                usable = (
+                    node.available
+                    or (node.shunned and not node.down)
+                    or (not node.static and "boot failures" in node.reason)
+                )
                 if not usable or not (up if node.static else "POWERED_DOWN" in node.flags):
                     left.append(f"{node.name} {sorted(node.flags)} {node.reason}")
         for cloud in self.sim.clouds.values():

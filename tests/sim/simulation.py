@@ -249,7 +249,7 @@ class Simulation:
         name, longest = self.random.choice([("slurm down", 40), ("partial reads", 6)])
         if name not in self._troubles and self.now > getattr(self, "_slurm_fault_at", 0) + 30:
             self._slurm_fault_at = self.now
-            self._during(name, self.random.uniform(2, longest))
+            self._during(name, self.random.uniform(2, longest), end=self.slurm.restart)
 
     def _doom(self):
         self._effects_until_crash = self.random.randint(0, 25)

@@ -18,7 +18,7 @@ STORIES = {
     "refused launch": ["submit", "DOWN", "POWER_DOWN", "RESUME", "lift"],
     "refused --no-requeue job": ["submit once", "DOWN"],
     "shielded --no-requeue job": ["submit once", "allow", "DOWN", "POWER_DOWN"],
-    "set aside": ["DOWN", "submit", "RESUME"],
+    "set aside": ["DOWN", "submit", "IDLE", "IDLE"],
     "drain while waking": ["submit", "DRAIN"],
     "cancel while waking": ["submit", "cancel", "POWER_DOWN"],
     "resume of a free node": ["RESUME"],
