@@ -66,6 +66,7 @@ class Guest:
             self.shim("scontrol", f'cat "{root}/nodes"')
             self.shim("sinfo", f"echo 'idle+cloud|{id} 127.0.0.1|none'")
             self.shim("slurmd", "exec sleep 600")
+            self.shim("squeue")  # other tests' job steps on this host can make it look busy
             (root / "nodes").write_text(f"NodeName=n_1\n   NodeAddr=a NodeHostName={id}\n   State=IDLE\n")
 
     def shim(self, name, body="", version='[ "$1" = -V ] && echo slurm 22.05.8 && exit'):

@@ -73,6 +73,7 @@ def test_every_setting_reaches_the_instance(gce, cloud):
         "guestAccelerators": [{"acceleratorType": "nvidia-tesla-t4", "acceleratorCount": 2}],
         "scheduling": {
             "automaticRestart": False,
+            "preemptible": False,
             "onHostMaintenance": "TERMINATE",
             "hostErrorTimeoutSeconds": 90,
         },
