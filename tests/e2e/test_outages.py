@@ -85,10 +85,10 @@ def test_a_slurm_that_shows_none_of_our_nodes_terminates_nothing(site):
 
 
 def test_a_node_that_was_failed_takes_jobs_after_slurmctld_restarts(site):
-    """Slurm leaves it NOT_RESPONDING, and on a restart takes that to mean unavailable."""
+    """22.05 and 24.11 leave it NOT_RESPONDING, and on a restart take that to mean unavailable."""
     site.start(one_queue(site.ec2.source(), max_nodes=1))
     site.scontrol("update", "NodeName=q-r-1", "State=DOWN", "Reason=by hand")
     site.scontrol("update", "NodeName=q-r-1", "State=RESUME")
-    site.wait_for_node("q-r-1", "IDLE", "POWERED_DOWN", "NOT_RESPONDING")
+    site.wait_for_node("q-r-1", "IDLE", "POWERED_DOWN")
     site.restart_slurmctld()
     site.wait_for_job(site.sbatch("true"))

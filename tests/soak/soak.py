@@ -142,7 +142,9 @@ def test_soak(site, capsys):
     }
     with capsys.disabled():
         print("", *(f"{name:<10}{text}" for name, text in figures.items()), sep="\n")
-    assert {job: state for job, state in states.items() if state != "COMPLETED"} == {}
+    unfinished = [job for job, state in states.items() if state != "COMPLETED"]
+    outputs = (site.directory / f"jobs/{job}.out" for job in unfinished)
+    assert not unfinished, "".join(f"\n{path.name}: {path.read_text()}" for path in outputs if path.exists())
     assert len(finished) == len(states) == early + late
     assert "Traceback" not in site.daemon_log()
     assert last - middle <= MOST_GROWTH_MIB
