@@ -29,6 +29,7 @@ _QUICKEST = 0.1
 _RETRY = 2
 _JOBS_INTERVAL = 30
 _LONG_OUTAGE = 10
+_AFTER_RESTART = 600
 _LONGEST_REST = 60
 
 
@@ -124,7 +125,9 @@ class Engine:
             return jobs
 
         review = now - self._jobs_at >= self._review_interval()
-        world = World(now, context.config, context.mark, memory, nodes, read_jobs, review)
+        world = World(
+            now, context.config, context.mark, memory, nodes, read_jobs, review, self._aliases_lost_at()
+        )
         if review or (self._has_monthly_budget() and self._someone_wakes(world)):
             busy = (node for node in world.nodes.values() if node.busy)
             memory.needed_until = {node.name: needed_until(now, world.jobs_on(node)) for node in busy}
@@ -222,6 +225,13 @@ class Engine:
         if not active and self.last:
             active = any(map(may_be_shunned, self.last.plan.pairs.values()))
         return min(_JOBS_INTERVAL, 6 * self.context.config.sync.interval) if active else math.inf
+
+    def _aliases_lost_at(self) -> float:
+        """Only soon after a start, which spares later passes a read of the jobs."""
+        settings = self.context.ports.slurm.settings()
+        release = tuple(map(int, settings["SLURM_VERSION"].split(".")[:2]))
+        started_at = float(settings["BOOT_TIME"]) if release < (23, 11) else 0.0
+        return started_at if self.context.now - started_at < _AFTER_RESTART else 0.0
 
     def _has_monthly_budget(self) -> bool:
         return any(budget.per_month is not None for budget in _budgets(self.context.config))

@@ -36,6 +36,7 @@ def plan(world: World) -> Plan:
         lambda: binding.prompt_slurm(world, pairs),
         lambda: Launcher(world, pairs, supply).plan(),
         lambda: upkeep.drain_outdated(world, pairs, supply.purse),
+        lambda: upkeep.restart_jobs_without_addresses(world, pairs),
         lambda: failing.shield_unstarted_jobs(world, result.actions),
         lambda: holds.reserve_windows(world),
         lambda: jobs.review_comments(world, set_aside) if world.review_jobs else (),

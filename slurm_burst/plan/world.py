@@ -23,6 +23,7 @@ class World:
     # A long queue is costly for slurmctld to send, and most passes never look at it.
     read_jobs: Callable[[], Mapping[int, Job]]
     review_jobs: bool = False  # this pass also tends the jobs that no node asks about
+    aliases_lost_at: float = 0.0  # when a slurmctld that forgets jobs' node addresses last started
 
     @cached_property
     def nodes(self) -> dict[str, Node]:

@@ -27,7 +27,8 @@ _NO_ANSWER = re.compile("Unable to contact slurm controller|Socket timed out|Une
 _TIMEOUT = 45
 # Linux caps one argument at 128 KiB; this many names of 64 bytes stay well below it.
 _NAMES_PER_CALL = 1000
-_SETTINGS_LIFE = 60
+# Short, so that a restart of slurmctld is noticed while nodes are still booting.
+_SETTINGS_LIFE = 5
 
 
 def batches(items: Sequence[T]) -> Iterator[Sequence[T]]:

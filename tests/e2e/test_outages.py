@@ -1,5 +1,7 @@
 """While something cannot be read, nothing is terminated, and no running job pays for it."""
 
+import time
+
 import pytest
 
 from tests.e2e.steps import (
@@ -92,3 +94,15 @@ def test_a_node_that_was_failed_takes_jobs_after_slurmctld_restarts(site):
     site.wait_for_node("q-r-1", "IDLE", "POWERED_DOWN")
     site.restart_slurmctld()
     site.wait_for_job(site.sbatch("true"))
+
+
+def test_a_job_that_boots_across_a_restart_of_slurmctld_can_run_its_steps(site):
+    site.start(one_queue(site.ec2.source(), max_nodes=2))
+    site.machines().boot_delay = 25
+    job = site.sbatch("srun echo step", "--nodes=2")
+    site.wait_until(lambda: site.node("q-r-2", "NodeAddr").startswith("127."))
+    site.wait_until(lambda: time.time() > site.live()[0].created_at + 1)
+    site.machines().boot_delay = 0
+    site.restart_slurmctld()
+    site.wait_for_job(job)
+    assert site.output(job) == "step\nstep\n"
