@@ -86,11 +86,11 @@ def _existing(setup: Setup, needed: bool) -> dict[str, Template]:
 
 def _is_unwanted(deletion: Change, whole: Plan) -> bool:
     """Two locations may be one region of one account under different credentials, and see the same list."""
-    region = (deletion.location.cloud, deletion.location.region)
-    if any((location.cloud, location.region) == region for location in whole.failures):
+    region = deletion.location.place
+    if any(location.place == region for location in whole.failures):
         return False
     return not any(
-        other.new and other.name == deletion.name and (other.location.cloud, other.location.region) == region
+        other.new and other.name == deletion.name and other.location.place == region
         for other in whole.changes
     )
 

@@ -6,6 +6,8 @@ from enum import Enum
 
 from slurm_burst.errors import BurstError
 
+Place = tuple[str, str]  # a cloud and its region, under any account
+
 
 @dataclass(frozen=True, slots=True, order=True)
 class Location:
@@ -20,6 +22,10 @@ class Location:
 
     def __str__(self) -> str:
         return f"{self.cloud} {self.region}"
+
+    @property
+    def place(self) -> Place:
+        return self.cloud, self.region
 
 
 @dataclass(frozen=True, slots=True)

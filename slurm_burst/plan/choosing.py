@@ -8,7 +8,7 @@ from slurm_burst.config.model import Resource
 from slurm_burst.plan.budget import Charge, needed_until
 from slurm_burst.plan.demand import Demand
 from slurm_burst.plan.pairs import Pair, Phase, Stage
-from slurm_burst.plan.supply import LOADING, Delay, Obstacle, Offer, Supply, merge, region_of
+from slurm_burst.plan.supply import LOADING, Delay, Obstacle, Offer, Supply, merge
 from slurm_burst.plan.world import World
 
 LEFT_CONFIG = "it is no longer in the config; update slurm.conf with `slurm-burst conf`"
@@ -39,10 +39,10 @@ class Chooser:
             if obstacle := self._stopped(resource, len(parts[resource.id])):
                 return obstacle
         until = needed_until(self._world.now, demand.jobs)
-        regions = {(p.tracked.location.cloud, p.tracked.location.region) for p in demand.peers if p.tracked}
+        regions = {p.tracked.location.place for p in demand.peers if p.tracked}
         obstacles = []
         for source in resources[0].sources:
-            if regions - {region_of(source)}:
+            if regions - {source.location.place}:
                 continue
             offer = self._supply.offer(source, len(parts[resources[0].id]), until)
             if offer is LOADING:
@@ -87,7 +87,7 @@ class Chooser:
             offers = [
                 self._supply.offer(candidate, len(parts[other.id]), until)
                 for candidate in other.sources
-                if region_of(candidate) == region_of(source)
+                if candidate.location.place == source.location.place
             ]
             if not offers:
                 words = f"{other.id} has no source in {source.location}; pick one resource with --constraint"
@@ -119,7 +119,7 @@ class Chooser:
         return offer
 
     def _first_price(self, resource: Resource, beside: Offer) -> float | None:
-        sources = (s for s in resource.sources if region_of(s) == region_of(beside.source))
+        sources = (s for s in resource.sources if s.location.place == beside.source.location.place)
         offers = (self._supply.offer(source, 1) for source in sources)
         return next((offer.price for offer in offers if isinstance(offer, Offer)), None)
 

@@ -6,7 +6,7 @@ from slurm_burst.plan.actions import Action, ChangeNode, Retire
 from slurm_burst.plan.demand import Demand
 from slurm_burst.plan.failing import comment, fail_node, follow, our_reason
 from slurm_burst.plan.pairs import Pair, Phase, Stage
-from slurm_burst.plan.supply import Delay, Obstacle, Offer, Supply, region_of
+from slurm_burst.plan.supply import Delay, Obstacle, Offer, Supply
 from slurm_burst.plan.world import World
 
 
@@ -53,8 +53,8 @@ def _refuse(world: World, supply: Supply, demand: Demand, obstacle: Obstacle) ->
 def _has_offer_elsewhere(supply: Supply, peer: Pair, demand: Demand) -> bool:
     if not (peer.resource and peer.tracked and demand.wide):
         return False
-    here = (peer.tracked.location.cloud, peer.tracked.location.region)
+    here = peer.tracked.location.place
     return peer.node.name not in peer.resource.static_names and any(
-        region_of(source) != here and isinstance(supply.offer(source, len(demand.wide.nodes)), Offer)
+        source.location.place != here and isinstance(supply.offer(source, len(demand.wide.nodes)), Offer)
         for source in peer.resource.sources
     )

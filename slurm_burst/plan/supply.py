@@ -46,10 +46,6 @@ class Offer:
 LOADING = Obstacle(Delay.BRIEF, "waiting for the cloud to be read")
 
 
-def region_of(source: Source) -> tuple[str, str]:
-    return source.location.cloud, source.location.region
-
-
 def merge(obstacles: Sequence[Obstacle]) -> Obstacle:
     """The mildest decides, since one source is enough."""
     if LOADING in obstacles:

@@ -4,20 +4,14 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from functools import cache
 
+from slurm_burst.backends.types import Place
 from slurm_burst.plan.actions import Action, ChangeNode
 from slurm_burst.plan.budget import Purse
 from slurm_burst.plan.choosing import LEFT_CONFIG
 from slurm_burst.plan.failing import fail_node, follow, our_reason
-from slurm_burst.plan.memory import Tracked
 from slurm_burst.plan.pairs import Pair, Phase, Stage
 from slurm_burst.plan.world import World
 from slurm_burst.text import clock_time
-
-Region = tuple[str, str]
-
-
-def _region(tracked: Tracked) -> Region:
-    return tracked.location.cloud, tracked.location.region
 
 
 def drain_outdated(world: World, pairs: Mapping[str, Pair], purse: Purse) -> Iterator[Action]:
@@ -31,7 +25,7 @@ def drain_outdated(world: World, pairs: Mapping[str, Pair], purse: Purse) -> Ite
         yield from _split_straddling_jobs(world, pairs, homes)
 
 
-def _outdated(world: World, pair: Pair, homes: Mapping[str, Region], spent: set[str]) -> str:
+def _outdated(world: World, pair: Pair, homes: Mapping[str, Place], spent: set[str]) -> str:
     tracked, resource = pair.tracked, pair.resource
     assert tracked
     if not resource:
@@ -49,7 +43,7 @@ def _outdated(world: World, pair: Pair, homes: Mapping[str, Region], spent: set[
                 return f"the cloud will interrupt its instance at {clock_time(maintenance_at)}"
     if resource.queue in spent:
         return "the month's budget is spent"
-    if homes.get(resource.id, _region(tracked)) != _region(tracked):
+    if homes.get(resource.id, tracked.location.place) != tracked.location.place:
         if pair.node.name not in resource.static_names:
             return "the resource's other nodes are in another region, and no job may span two"
     return ""
@@ -70,30 +64,30 @@ def restart_jobs_without_addresses(world: World, pairs: Mapping[str, Pair]) -> I
                 yield from fail_node(pair.node, why)
 
 
-def _home_regions(pairs: Mapping[str, Pair]) -> dict[str, Region]:
+def _home_regions(pairs: Mapping[str, Pair]) -> dict[str, Place]:
     """For each resource with nodes in several regions, the one whose nodes may take further jobs.
 
     Slurm knows nothing of regions, and would start a job at once on idle nodes of two.
     """
-    weights: dict[str, Counter[Region]] = defaultdict(Counter)
+    weights: dict[str, Counter[Place]] = defaultdict(Counter)
     for name, pair in pairs.items():
         resource = pair.resource
         if pair.tracked and resource and not resource.mix_regions and not pair.node.out_of_service:
             if pair.phase in (Phase.UP, Phase.WAKING) and not pair.tracked.retired:
                 weight = len(pairs) if name in resource.static_names else 1
-                weights[resource.id][_region(pair.tracked)] += weight
+                weights[resource.id][pair.tracked.location.place] += weight
     return {id: regions.most_common(1)[0][0] for id, regions in weights.items() if len(regions) > 1}
 
 
 def _split_straddling_jobs(
-    world: World, pairs: Mapping[str, Pair], homes: Mapping[str, Region]
+    world: World, pairs: Mapping[str, Pair], homes: Mapping[str, Place]
 ) -> Iterator[Action]:
     """Slurm can also hand a job nodes that are booting in two regions. It goes back before it starts."""
 
     @cache
     def straddles(id: int) -> bool:
         own = (pairs[name].tracked for name in world.jobs[id].nodes if name in pairs)
-        return len({_region(tracked) for tracked in own if tracked and not tracked.retired}) > 1
+        return len({tracked.location.place for tracked in own if tracked and not tracked.retired}) > 1
 
     for pair in pairs.values():
         if pair.phase is Phase.WAKING and pair.tracked and pair.resource and pair.resource.id in homes:
