@@ -54,8 +54,9 @@ def _serve(config_path: str, once: bool, detached: bool) -> None:
     post = Post(Path(state_dir), detached)
     if post.take():
         from slurm_burst.daemon.service import Service
-        from slurm_burst.daemon.wiring import start_logging
+        from slurm_burst.daemon.wiring import share_one_heap, start_logging
 
+        share_one_heap()
         start_logging()
         Service(config_path, post).run(once)
 

@@ -1,5 +1,6 @@
 """The real world behind the engine's ports: threads, files, the log and the clouds."""
 
+import ctypes
 import queue
 import sys
 import threading
@@ -7,6 +8,7 @@ import time
 import uuid
 from collections import defaultdict
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
@@ -29,6 +31,16 @@ from slurm_burst.text import printable
 T = TypeVar("T")
 
 _CONSOLES_KEPT = 100
+_M_ARENA_MAX = -8  # from glibc's malloc.h
+
+
+def share_one_heap() -> None:
+    """glibc gives overlapping threads a heap each, up to 8 a core, and every heap stays near its peak size.
+
+    Under the GIL that gains nothing, and the daemon would grow for as long as calls overlap in new ways.
+    """
+    with suppress(AttributeError):  # musl has one heap, and no mallopt
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
 
 
 class Threads:
