@@ -15,7 +15,7 @@ from slurm_burst.admin.slurm_conf import Record, Setting, SlurmConf
 from slurm_burst.config.locate import CONFIG_NAME
 from slurm_burst.config.model import Config
 
-Release = tuple[int, int] | None
+Release = tuple[int, ...] | None
 
 _NEVER = float("inf")
 # What a `NodeName=DEFAULT` line would claim of our nodes, and their own lines cannot take back.

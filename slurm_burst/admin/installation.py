@@ -1,7 +1,6 @@
 """Where this installation's programs and the site's Slurm are."""
 
 import os
-import re
 import shutil
 import subprocess
 import sys
@@ -11,6 +10,7 @@ from pathlib import Path
 
 from slurm_burst.config.model import SlurmAccess
 from slurm_burst.errors import BurstError
+from slurm_burst.slurm.parse import version
 
 # By slurm.conf's key: our program, and the key under `site_programs` for the one that it replaces.
 HOOKS = {
@@ -32,7 +32,7 @@ def same_file(one: str | Path, other: str | Path) -> bool:
     return os.path.realpath(one) == os.path.realpath(other)
 
 
-def slurm_release(access: SlurmAccess) -> tuple[int, int] | None:
+def slurm_release(access: SlurmAccess) -> tuple[int, ...] | None:
     """Asks no controller. scontrol parses a slurm.conf even for this, and the site's may not be ready."""
     with tempfile.NamedTemporaryFile("w") as stub:
         print("ClusterName=stub\nSlurmctldHost=localhost", file=stub, flush=True)
@@ -42,9 +42,4 @@ def slurm_release(access: SlurmAccess) -> tuple[int, int] | None:
             text = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=30).stdout
         except (OSError, subprocess.TimeoutExpired):
             return None
-    return release_in(text)
-
-
-def release_in(text: str) -> tuple[int, int] | None:
-    match = re.search(r"(\d+)\.(\d+)", text)
-    return (int(match[1]), int(match[2])) if match else None
+    return version(text)[:2] or None

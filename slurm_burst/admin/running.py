@@ -8,11 +8,12 @@ from math import ceil
 from slurm_burst import hostlist
 from slurm_burst.admin import coexist, include
 from slurm_burst.admin.conf import gate_of, holds
-from slurm_burst.admin.installation import HOOKS, release_in, same_file, slurm_release
+from slurm_burst.admin.installation import HOOKS, same_file, slurm_release
 from slurm_burst.admin.remarks import ConfigFile, Level, Remark, key_of
 from slurm_burst.admin.shapes import Declared
 from slurm_burst.admin.slurm_conf import Setting, SlurmConf
 from slurm_burst.config.model import OUR_FEATURE, Config
+from slurm_burst.slurm.parse import version
 from slurm_burst.slurm.types import Node
 
 RUNNING = "the running Slurm"
@@ -28,7 +29,7 @@ def slurm_remarks(
 ) -> Iterator[Remark]:
     """`site` is slurm.conf with our part. `settings` is empty if no slurmctld answers."""
     config = file.config
-    release = release_in(settings["SLURM_VERSION"]) if settings else slurm_release(config.slurm)
+    release = version(settings["SLURM_VERSION"])[:2] if settings else slurm_release(config.slurm)
     wanted = coexist.wanted_settings(config, declared, release)
     yield from coexist.hooks_find_config(file, site, "error")
     yield from coexist.site_remarks(config, site, wanted, release)

@@ -51,10 +51,6 @@ class Gatekeeper:
         self._closed = False
         self._broken = False
 
-    @property
-    def waiting(self) -> bool:
-        return bool(self._waiters)
-
     def heed(self, settings: Mapping[str, str]) -> None:
         """Keep within Slurm's prolog timeout, which fails the job. Takes `Controller.settings()`."""
         shown = settings.get("PrologTimeout") or settings.get("PrologEpilogTimeout", "")

@@ -99,6 +99,12 @@ def _duration(text: str) -> float | None:
     return ((days * 24 + hours) * 60 + minutes) * 60 + seconds
 
 
+def version(text: str) -> tuple[int, ...]:
+    """(24, 11, 5) from `slurm-wlm 24.11.5`. Empty if the text holds none."""
+    found = re.search(r"\d+(\.\d+)+", text)
+    return tuple(map(int, found[0].split("."))) if found else ()
+
+
 def settings(text: str) -> dict[str, str]:
     pairs = re.findall(r"^(\S+) *= ?(.*)$", text, re.MULTILINE)
     return {key: value.strip() for key, value in reversed(pairs)}

@@ -122,10 +122,10 @@ def test_a_job_is_released_by_a_later_read_that_shows_all_its_nodes_up(gate, she
     gate.read_slurm(before, n08=OFF, n09=OFF)
     gate.read_slurm(before, n08=UP, n09=UP)
     gate.read_slurm(n08=UP, n09=f"{BOOTING}+DRAIN")
-    assert gate.keeper.waiting
+    assert any(gate.dir.glob("*.nodes"))
     assert job.poll() is None
     gate.read_slurm(n08=UP, n09=UP)
-    assert not gate.keeper.waiting
+    assert not any(gate.dir.glob("*.nodes"))
     assert job.wait(60) == 0
     assert {path.name for path in gate.dir.iterdir()} == {"bell", "cold", "pulse"}
 
@@ -135,7 +135,7 @@ def test_one_failed_node_releases_the_job(gate, state):
     gate.read_slurm(c1=OFF, c2=OFF)
     job = gate.waits("c[1-2]")
     gate.read_slurm(c1=BOOTING, c2=state)
-    assert not gate.keeper.waiting
+    assert not any(gate.dir.glob("*.nodes"))
     assert job.wait(60) == 0
 
 
@@ -143,7 +143,7 @@ def test_a_killed_waiter_is_forgotten(gate):
     gate.read_slurm(c1=OFF)
     job = gate.waits("c1")
     os.killpg(job.pid, signal.SIGKILL)
-    until(lambda: gate.read_slurm(c1=BOOTING) or not gate.keeper.waiting)
+    until(lambda: gate.read_slurm(c1=BOOTING) or not any(gate.dir.glob("*.nodes")))
     assert not list(gate.dir.glob("*.fifo"))
 
 

@@ -6,7 +6,7 @@ import time
 import pytest
 
 from slurm_burst.gate.keeper import Gatekeeper
-from slurm_burst.gate.script import render
+from slurm_burst.gate.script import gate_dir, render
 from slurm_burst.slurm.types import Node
 from tests.node.cluster import Cluster
 from tests.node.guest import until
@@ -35,11 +35,15 @@ def serve_until(slurm, condition):
     until(read, slurm.logs)
 
 
+def has_waiter(slurm):
+    return any(gate_dir(slurm.directory).glob("*.nodes"))
+
+
 def submit_to_cold_node(slurm):
     name = slurm.cold_node()
-    serve_until(slurm, lambda: not slurm.keeper.waiting)
+    serve_until(slurm, lambda: not has_waiter(slurm))
     job = slurm.submit("true", "-w", name)
-    serve_until(slurm, lambda: slurm.keeper.waiting and "powering_up" in slurm.node(name, "StateComplete"))
+    serve_until(slurm, lambda: has_waiter(slurm) and "powering_up" in slurm.node(name, "StateComplete"))
     return name, job
 
 
@@ -55,5 +59,5 @@ def test_the_gate_and_not_slurms_periodic_check_starts_the_job(slurm):
 def test_a_failed_node_ends_the_wait_and_the_job_is_requeued(slurm):
     name, job = submit_to_cold_node(slurm)
     slurm.update(name, "State=POWER_DOWN_FORCE", "Reason=no capacity")
-    serve_until(slurm, lambda: not slurm.keeper.waiting and slurm.job(job) == "PENDING")
+    serve_until(slurm, lambda: not has_waiter(slurm) and slurm.job(job) == "PENDING")
     assert "prolog exit status" not in slurm.logs(1000)
