@@ -57,6 +57,7 @@ def _parts(setup: NodeSetup) -> dict[str, object]:
         "base": True,
         "join": True,
         "spot": True,
+        "peers": True,
         "hostname": setup.hostname == "node",
         "guard": setup.guards_metadata,
         "munge": key.aws or key.gcp,

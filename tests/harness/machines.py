@@ -1,5 +1,6 @@
 """Gives a stand-in's machines a life: each boots the real node script, which starts a real slurmd."""
 
+import shutil
 import threading
 import time
 
@@ -11,6 +12,16 @@ from slurm_burst.node.settings import NodeSetup
 SHORTEST_BOOT = 1.1
 FAILING_SCRIPT = "echo 'slurm-burst: FAILED: mount /home: mount.nfs: Connection timed out'; exit 1"
 
+# An /etc in which only `hosts` is the machine's own. A mount of that one file would miss its replacement.
+_WITH_OWN_HOSTS = """exec unshare --mount sh -ec '
+    mkdir -p host-etc view
+    /bin/mount --rbind /etc host-etc
+    ln -sf "$PWD"/host-etc/* view
+    ln -sf "$PWD/etc/hosts" view
+    /bin/mount --bind view /etc
+    exec sh user-data'
+"""
+
 
 class Machines:
     """The attributes apply to machines that boot from then on."""
@@ -21,6 +32,7 @@ class Machines:
         self.boot_delay = 0.0
         self.hanging = False  # the image never gets as far as its boot script
         self.failing = False  # the boot script reports a failure on the console
+        self.own_hosts = False  # its programs resolve names by the hosts file that it writes; needs root
         self._standin, self._slurm = standin, slurm
         self._on = {}
         self._lock = threading.Lock()
@@ -52,7 +64,12 @@ class Machines:
         delay = max(self.boot_delay, round(machine.created_at + SHORTEST_BOOT - time.time(), 3))
         with self._lock:
             if not self._closed.is_set():
-                (self.guest(machine).home / "etc/munge").mkdir(parents=True, exist_ok=True)
+                home = self.guest(machine).home
+                (home / "etc/munge").mkdir(parents=True, exist_ok=True)
+                if self.own_hosts:
+                    shutil.copy("/etc/hosts", home / "etc")
+                    (home / "user-data").write_text(script)
+                    script = _WITH_OWN_HOSTS
                 self.guest(machine).boot(script, environment, delay)
                 self._on[machine.id] = machine
 

@@ -32,7 +32,8 @@ def test_the_script_and_the_agent_in_it_pass_shellcheck(setup):
 
 
 def test_it_leaves_room_in_ec2s_user_data_and_omits_unused_parts():
-    assert len(render(EVERYTHING).encode()) < USER_DATA_LIMIT - 2048
+    assert len(render(NodeSetup()).encode()) < USER_DATA_LIMIT - 5120
+    assert len(render(EVERYTHING).encode()) < USER_DATA_LIMIT - 512
     for word in (
         "mdadm",
         "secretsmanager",

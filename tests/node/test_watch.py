@@ -23,6 +23,10 @@ def runs(tmp_path):
     return (tmp_path / "ran").read_text().split() if (tmp_path / "ran").exists() else []
 
 
+def has_joined(guest):
+    return guest.read("var/lib/slurm-burst-node/registered") and guest.read("run/slurm-burst-node/spool")
+
+
 def partition_of(cluster, *guests):
     cluster.run("scontrol", "create", f"PartitionName={guests[0].id}", f"Nodes={guests[0].name}")
     names = ",".join(guest.name for guest in guests)
@@ -143,9 +147,10 @@ def test_without_a_controller_an_idle_instance_ends_and_a_busy_one_does_not(new_
         slurm.start()
         slurm.update("c[1-2]", "State=POWER_UP")
         busy, idle = new_node(slurm=slurm, abandoned_after=1), new_node(slurm=slurm, abandoned_after=3)
-        submit(slurm, tmp_path, "-w", busy.name)
-        busy.until(lambda: runs(tmp_path) and busy.read("run/slurm-burst-node/spool"))
-        idle.until(lambda: idle.read("run/slurm-burst-node/spool"))
+        job = submit(slurm, tmp_path, "-w", busy.name)
+        busy.until(lambda: runs(tmp_path) and has_joined(busy) and has_joined(idle))
+        if slurm.version < (23, 11):
+            busy.until((busy.root / f"run/slurm-burst-node/peers/{job}").exists)
         slurm.stop_controller()
         asked = busy.calls("s")
         idle.until(lambda: idle.calls("poweroff"))

@@ -60,6 +60,8 @@ def start(site):
         both=resource(ec2.source(), gce.source(), **settings),
     )
     site.start(config, daemon=False)
+    for standin in site.standins:
+        site.machines(standin).own_hosts = os.geteuid() == 0
     # slurmctld forgets a finished job after five minutes.
     site.slurm.configure({"JobCompType": "jobcomp/filetxt", "JobCompLoc": site.directory / "ended"})
     site.restart_slurmctld()

@@ -9,6 +9,7 @@ name=
 sleeper=
 supervisor=
 spot_watcher=
+peer_watcher=
 PATH=$PATH:/usr/local/sbin:/usr/local/bin:/usr/sbin:/sbin:/opt/slurm/sbin:/opt/slurm/bin
 
 say() {
@@ -36,7 +37,7 @@ step() {
 
 # Seconds since boot, which a step of the clock does not move.
 now() {
-    cut -d . -f 1 /proc/uptime
+    IFS=. read -r seconds _ </proc/uptime && echo "$seconds"
 }
 
 # Sleeps for 0.5 to 1.5 times $1 seconds. A trap runs at once only during `wait`.

@@ -7,7 +7,7 @@ set_hostname() {
         aws) address=$(aws_metadata local-ipv4) ;;
         gcp) address=$(gcp_metadata network-interfaces/0/ip) ;;
     esac && {
-        sed -i '/#slurm-burst$/d' "$root/etc/hosts"
+        sed -i '/#slurm-burst/d' "$root/etc/hosts"
         echo "$address $host #slurm-burst" >>"$root/etc/hosts"
     }
     # A static name is one that the next DHCP lease leaves alone.

@@ -14,22 +14,22 @@ report_late() {
 # In the long form, free text starts its own line after NodeHostName and State, and before InstanceId.
 # 22.05 leaves the id on a powered-down node, which a slurmd would bring back to life.
 look_up() {
-    found=
-    count=0
-    scontrol -a show nodes >"$run/nodes" 2>"$run/error" || return
-    awk -v id="$id" '
-        /^NodeName=/ && !last { node = substr($1, 10); count++ }
-        /^   NodeAddr=/ && !(node in state) && $2 == "NodeHostName=" id { named[node] = 2 }
-        /^   State=/ && !(node in state) { state[node] = $1 }
-        /^   InstanceId=/ && $1 == "InstanceId=" id && !(node in named) { named[node] = 1 }
-        { last = NF }
+    scontrol -a show nodes 2>"$run/error" | awk -v id="$id" -v RS= '
+        /^NodeName=/ { record = $0; count++ }
+        index($0, id) {
+            split(record, words)
+            node = substr(words[1], 10)
+            for (i = 1; words[i] !~ /^State=|^$/; i++) if (words[i] == "NodeHostName=" id) named[node] = 2
+            if (!(node in named) && index("\n" $0 " ", "\n   InstanceId=" id " ")) named[node] = 1
+            if (words[i] ~ /POWER(ED|ING)_DOWN/) delete named[node]
+        }
         END {
-            for (node in named) if (state[node] !~ /POWER(ED|ING)_DOWN/) { n[named[node]]++; by[named[node]] = node }
+            for (node in named) { n[named[node]]++; by[named[node]] = node }
             best = n[2] ? 2 : 1
             print count + 0, (n[best] == 1 ? by[best] : "")
-        }' "$run/nodes" >"$run/found"
-    rm "$run/nodes"
+        }' >"$run/found"
     read -r count found <"$run/found"
+    [ "$count" != 0 ]
 }
 
 # Sets `state`, `place` and `reason`. Unlike scontrol, sinfo asks slurmctld for just the one node.
@@ -71,10 +71,14 @@ wait_for_name() {
     done
 }
 
+old_slurm() {
+    slurmd -V | awk '{ exit $NF + 0 >= 23.11 }'
+}
+
 # Stays until slurmd ends.
 run_slurmd() {
     # From 23.11, a registration can erase InstanceId and InstanceType unless it brings them along.
-    if slurmd -V | awk '{ exit $NF + 0 < 23.11 }'; then
+    if ! old_slurm; then
         case $cloud in
             aws) type=$(aws_metadata instance-type) ;;
             gcp) type=$(gcp_metadata machine-type) ;;

@@ -59,6 +59,7 @@ stop() {
     [ "$supervisor" ] && mkdir "$run/ended" 2>/dev/null && kill "$(cat "$run/slurmd.pid")" && wait "$supervisor"
     on_shutdown
     kill "$sleeper" 2>/dev/null
+    kill "$peer_watcher" 2>/dev/null
     rm -f "$run/agent.pid"
     exit 0
 }
@@ -80,6 +81,8 @@ join() {
     if [ $cloud != local ]; then
         watch_spot &
         spot_watcher=$!
+        old_slurm && watch_peers &
+        peer_watcher=$!
     fi
     needed_at=$(now)
     await_registration

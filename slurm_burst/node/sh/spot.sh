@@ -67,7 +67,10 @@ evacuate() {
     held=
     insist read_node leaving && is_named || return
     insist drain "$1"
+    # Slurm's kill can reach a job's booting nodes 11 s late, and would end its next run there.
+    booting=$(squeue -ahw "$name" -t CF)
     insist requeue
+    [ "$booting" ] && sleep 12
     insist lift_holds
 }
 
