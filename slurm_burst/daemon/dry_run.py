@@ -73,6 +73,8 @@ def _say(engine: Engine, action: act.Action) -> tuple[str, list[str], str] | Non
             return f"set State={state} on", [node], why
         case act.Reserve(resource, nodes, _) if nodes:
             return "reserve", list(nodes), f"the reserved capacity of {resource} ends"
+        case act.RequeueJob(job, why):
+            return "requeue job", [str(job.id)], why
         case act.StartJobAfter(job, _, why):
             return "move the start time of job", [str(job.id)], why
         case act.Comment(job, text):

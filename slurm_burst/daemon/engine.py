@@ -14,13 +14,14 @@ from slurm_burst.daemon.tenure import Tenure
 from slurm_burst.errors import BurstError
 from slurm_burst.hostlist import HostlistError
 from slurm_burst.journal.store import JournalError
+from slurm_burst.plan.actions import RequeueJob
 from slurm_burst.plan.budget import needed_until
 from slurm_burst.plan.holds import may_be_shunned
 from slurm_burst.plan.memory import Memory
 from slurm_burst.plan.pairs import Phase, Stage
 from slurm_burst.plan.planner import Plan, plan
 from slurm_burst.plan.world import World
-from slurm_burst.slurm.types import Job
+from slurm_burst.slurm.types import Job, Node
 
 Role = Literal["starting", "active", "standby", "no controller"]
 
@@ -29,7 +30,6 @@ _QUICKEST = 0.1
 _RETRY = 2
 _JOBS_INTERVAL = 30
 _LONG_OUTAGE = 10
-_AFTER_RESTART = 600
 _LONGEST_REST = 60
 
 
@@ -56,6 +56,8 @@ class Engine:
         self._tenure: Tenure | None = None
         self._next_pass = self._jobs_at = self._tidied_at = -math.inf
         self._acted_at = self._answered_at = self.context.now
+        self._stood_by = False
+        self._took_over_at = self._aliases_mended = 0.0
 
     def request(self, request: requests.Request, done: Callable[[], None] = lambda: None) -> None:
         """`done` is called once a pass has taken it into account."""
@@ -100,7 +102,10 @@ class Engine:
             if self.role != "standby":
                 self.context.tell("standby", "the other controller is in charge")
             self.role, self._tenure, self.last = "standby", None, None
+            self._stood_by = True
             return False
+        if self._stood_by:
+            self._stood_by, self._took_over_at = False, self.context.now
         if not self._tenure or (self.role == "no controller" and self._tenure.overtaken()):
             self._tenure = Tenure(self.context)
             self.observer.refresh()
@@ -126,7 +131,7 @@ class Engine:
 
         review = now - self._jobs_at >= self._review_interval()
         world = World(
-            now, context.config, context.mark, memory, nodes, read_jobs, review, self._aliases_lost_at()
+            now, context.config, context.mark, memory, nodes, read_jobs, review, self._aliases_lost_at(nodes)
         )
         if review or (self._has_monthly_budget() and self._someone_wakes(world)):
             busy = (node for node in world.nodes.values() if node.busy)
@@ -135,6 +140,8 @@ class Engine:
             read_jobs()
             self._jobs_at = now
         decided = plan(world)
+        if world.aliases_lost_at and not any(isinstance(action, RequeueJob) for action in decided.actions):
+            self._aliases_mended = world.aliases_lost_at
         return Pass(world, decided, jobs, context.now - now)
 
     def close(self) -> None:
@@ -226,12 +233,14 @@ class Engine:
             active = any(map(may_be_shunned, self.last.plan.pairs.values()))
         return min(_JOBS_INTERVAL, 6 * self.context.config.sync.interval) if active else math.inf
 
-    def _aliases_lost_at(self) -> float:
-        """Only soon after a start, which spares later passes a read of the jobs."""
-        settings = self.context.ports.slurm.settings()
-        release = tuple(map(int, settings["SLURM_VERSION"].split(".")[:2]))
-        started_at = float(settings["BOOT_TIME"]) if release < (23, 11) else 0.0
-        return started_at if self.context.now - started_at < _AFTER_RESTART else 0.0
+    def _aliases_lost_at(self, nodes: Mapping[str, Node]) -> float:
+        """Asked after the read of the nodes, so that the gate lets no job go across an unseen restart."""
+        ours = self.context.config.resource_of
+        in_use = any(node.busy and name in ours for name, node in nodes.items())
+        started_at = self.context.ports.slurm.aliases_lost_at() if in_use else 0.0
+        # A backup takes over long after it started.
+        lost_at = started_at and max(started_at, self._took_over_at)
+        return 0.0 if lost_at == self._aliases_mended else lost_at
 
     def _has_monthly_budget(self) -> bool:
         return any(budget.per_month is not None for budget in _budgets(self.context.config))

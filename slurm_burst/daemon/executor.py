@@ -59,6 +59,7 @@ def execute(context: Context, actions: Iterable[act.Action], save: Callable[[], 
     writer.allow_requeue(of(act.AllowRequeue), True)
     writer.unbind(of(act.Unbind))
     writer.change_nodes(of(act.ChangeNode))
+    writer.requeue(of(act.RequeueJob))
     writer.allow_requeue(of(act.AllowRequeue), False)
     writer.bind(of(act.Bind))
     writer.start_jobs(of(act.StartJobAfter))

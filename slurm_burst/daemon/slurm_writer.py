@@ -64,6 +64,10 @@ class SlurmWriter:
         self._try(partial(self._slurm.allow_requeue, list(jobs.values()), allowed))
         self._deadline = self._context.now + _FRESH_FOR
 
+    def requeue(self, actions: Sequence[act.RequeueJob]) -> None:
+        if actions:
+            self._try(partial(self._slurm.requeue, [action.job for action in actions]))
+
     def unbind(self, actions: Sequence[act.Unbind]) -> None:
         if actions:
             self._try(partial(self._slurm.unbind, [action.node for action in actions]))

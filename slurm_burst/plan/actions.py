@@ -103,8 +103,16 @@ class Follow:
 
 
 @dataclass(frozen=True, slots=True)
+class RequeueJob:
+    """Send back a job that has not started, and leave its nodes as they are."""
+
+    job: Job
+    why: str
+
+
+@dataclass(frozen=True, slots=True)
 class AllowRequeue:
-    """A pass allows before it changes any node, and forbids after."""
+    """A pass allows before it changes any node or requeues any job, and forbids after."""
 
     job: Job
     allowed: bool
@@ -145,6 +153,7 @@ Action = (
     | ChangeNode
     | Reserve
     | Follow
+    | RequeueJob
     | AllowRequeue
     | Unshield
     | Comment

@@ -1,8 +1,18 @@
 """Taking a node from its jobs, by the one sequence that Slurm handles well: DOWN, then POWER_DOWN."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
-from slurm_burst.plan.actions import Action, AllowRequeue, ChangeNode, Comment, Follow, Unbind, Unshield
+from slurm_burst.plan.actions import (
+    Action,
+    AllowRequeue,
+    ChangeNode,
+    Comment,
+    Follow,
+    RequeueJob,
+    Unbind,
+    Unshield,
+)
 from slurm_burst.plan.memory import Requeue
 from slurm_burst.plan.reasons import set_by_admin
 from slurm_burst.plan.world import NOT_READY, World
@@ -50,19 +60,20 @@ def follow(
     witness: str = "",
     retry_at: float = 0.0,
 ) -> Iterator[Action]:
-    """Goes with failing one of the job's nodes."""
+    """Goes with failing one of the job's nodes, or requeueing it."""
     if not job.batch:
         yield from comment(job, why)  # it is about to end, and Slurm takes no comment after that
     earlier = world.memory.requeues.get(str(job.id))
     if earlier and not earlier.settled:
         resources = tuple(sorted({*resources, *earlier.resources}))
-    yield Follow(
-        job.id,
-        Requeue(job.id, why, world.now, job.restarts, waits_for, resources, witness, retry_at),
-    )
+    was_booting = job.id in world.jobs_on_booting_instances
+    if earlier and (earlier.was_booting or earlier.held_until > world.now):
+        was_booting = True
+    requeue = Requeue(job.id, why, world.now, job.restarts, waits_for, resources, witness, retry_at)
+    yield Follow(job.id, replace(requeue, was_booting=was_booting))
 
 
-def shield_unstarted_jobs(world: World, actions: Iterable[Action]) -> Iterator[Action]:
+def shield_unstarted_jobs(world: World, actions: Sequence[Action]) -> Iterator[Action]:
     """Slurm ends a --no-requeue job whose node goes down, even if it never started and so can lose nothing.
 
     Pending jobs are covered too: Slurm may give one the node between our read and our write.
@@ -71,6 +82,9 @@ def shield_unstarted_jobs(world: World, actions: Iterable[Action]) -> Iterator[A
         job = world.jobs.get(int(id))
         owed = job and job.requeue and (job.active or job.state in ("PENDING", "COMPLETING"))
         yield AllowRequeue(job, False) if job and owed else Unshield(id)
+    for action in actions:
+        if isinstance(action, RequeueJob) and not action.job.requeue:
+            yield from (AllowRequeue(action.job, True), AllowRequeue(action.job, False))
     downed = [world.nodes[a.node] for a in actions if isinstance(a, ChangeNode) and a.state == "DOWN"]
     names = {node.name for node in downed if "DOWN" not in node.state}
     if not names:

@@ -6,7 +6,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from slurm_burst.backends.types import Offering
-from slurm_burst.plan.actions import Action, StartLaunch
+from slurm_burst.plan import arrays
+from slurm_burst.plan.actions import Action, StartLaunch, Unbind
 from slurm_burst.plan.budget import needed_until
 from slurm_burst.plan.choosing import Chooser
 from slurm_burst.plan.demand import Demand, gather
@@ -32,18 +33,15 @@ class Launcher:
         if not demands:
             return
         sizes = Counter(demand.family for demand in demands)
-        # Slurm starts an array's tasks in waves. Those that come during a launch share the next one.
-        in_flight = {
-            job.array_id
-            for launch in self._world.memory.launches.values()
-            if not launch.abandoned_at and not launch.together
-            for id in launch.jobs
-            if (job := self._world.jobs.get(id)) and job.array_task
-        }
+        gathering = arrays.gathering(self._world, demands)
+        later = gathering | arrays.launching(self._world)
+        if gathered := next((d for d in demands if not d.wide and d.family in gathering), None):
+            # Slurm starts the next wave after an update of any node, and otherwise only once a minute.
+            yield Unbind(gathered.wanting[0].node.name)
         shared: dict[tuple[bool, str], tuple[Offer, list[Demand]]] = {}
         wide: list[tuple[Offer, Demand]] = []
         for demand in demands:
-            if not demand.wide and demand.family in in_flight:
+            if not demand.wide and demand.family in later:
                 continue
             choice = self._chooser.choose(demand)
             if isinstance(choice, Obstacle):

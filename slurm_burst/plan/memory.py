@@ -109,6 +109,8 @@ class Requeue:
     witness: str = ""  # a node that shows the reason until `retry_at`
     retry_at: float = 0.0
     moving_until: float = 0.0  # its resources are set aside until then, so that Slurm places it elsewhere
+    was_booting: bool = False  # so Slurm's kill of its old copy may arrive late
+    held_until: float = 0.0  # when that kill can arrive no more
     lifted: bool = False
     settled: bool = False
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 
-from slurm_burst.plan import binding, failing, holds, jobs, sweep, upkeep
+from slurm_burst.plan import aliases, binding, failing, holds, jobs, sweep, upkeep
 from slurm_burst.plan.actions import Action
 from slurm_burst.plan.launches import Launcher
 from slurm_burst.plan.pairs import Pair, pair_up
@@ -36,7 +36,7 @@ def plan(world: World) -> Plan:
         lambda: binding.prompt_slurm(world, pairs),
         lambda: Launcher(world, pairs, supply).plan(),
         lambda: upkeep.drain_outdated(world, pairs, supply.purse),
-        lambda: upkeep.restart_jobs_without_addresses(world, pairs),
+        lambda: aliases.requeue_jobs_without_aliases(world),
         lambda: failing.shield_unstarted_jobs(world, result.actions),
         lambda: holds.reserve_windows(world),
         lambda: jobs.review_comments(world, set_aside) if world.review_jobs else (),

@@ -49,21 +49,6 @@ def _outdated(world: World, pair: Pair, homes: Mapping[str, Place], spent: set[s
     return ""
 
 
-def restart_jobs_without_addresses(world: World, pairs: Mapping[str, Pair]) -> Iterator[Action]:
-    """Before 23.11, slurmctld does not save that a booting job still needs its nodes' addresses.
-
-    After a restart it would start the job without them, and every `srun` in it would fail.
-    """
-    why = "slurmctld restarted while it booted, and forgot its job's node addresses"
-    for pair in pairs.values() if world.aliases_lost_at else ():
-        if pair.phase is Phase.WAKING and pair.resource:
-            jobs = world.jobs_on(pair.node)
-            if any(job.batch and job.started_at < world.aliases_lost_at for job in jobs):
-                for job in jobs:
-                    yield from follow(world, job, why)
-                yield from fail_node(pair.node, why)
-
-
 def _home_regions(pairs: Mapping[str, Pair]) -> dict[str, Place]:
     """For each resource with nodes in several regions, the one whose nodes may take further jobs.
 

@@ -23,7 +23,7 @@ class World:
     # A long queue is costly for slurmctld to send, and most passes never look at it.
     read_jobs: Callable[[], Mapping[int, Job]]
     review_jobs: bool = False  # this pass also tends the jobs that no node asks about
-    aliases_lost_at: float = 0.0  # when a slurmctld that forgets jobs' node addresses last started
+    aliases_lost_at: float = 0.0  # when slurmctld forgot its jobs' node addresses, until that is mended
 
     @cached_property
     def nodes(self) -> dict[str, Node]:
@@ -72,6 +72,17 @@ class World:
     @cached_property
     def _completing(self) -> list[Job]:
         return [job for job in self.jobs.values() if job.state == "COMPLETING"]
+
+    @cached_property
+    def jobs_on_booting_instances(self) -> set[int]:
+        """Also those that Slurm has just taken off them."""
+        booting = {
+            name: node
+            for name, node in self.nodes.items()
+            if "POWERING_UP" in node.state and node.address != name and not node.out_of_service
+        }
+        placed = {job.id for node in booting.values() for job in self.jobs_on(node)}
+        return placed.union(*(t.waiting for t in self.memory.instances.values() if t.node in booting))
 
     @cached_property
     def resources_in_service(self) -> Mapping[str, set[str]]:

@@ -16,6 +16,7 @@ from typing import Any, ClassVar
 
 from slurm_burst import hostlist
 from slurm_burst.errors import BurstError
+from slurm_burst.slurm.parse import version
 from slurm_burst.slurm.scontrol import Scontrol, batches, failure, try_all
 from slurm_burst.slurm.types import NO_ADDRESS, Job, NodeChange, SlurmError
 from slurm_burst.text import printable
@@ -49,7 +50,7 @@ class Pyslurm(Scontrol):
     def settings(self) -> Mapping[str, str]:
         settings = super().settings()
         ours, running = self._library.__version__, settings["SLURM_VERSION"]
-        if ours.split(".")[:2] != running.split(".")[:2]:
+        if version(ours)[:2] != version(running)[:2]:
             raise SlurmError(
                 f"pyslurm {ours} does not fit Slurm {running}; "
                 "install the pyslurm for that release, or set slurm.client to scontrol"

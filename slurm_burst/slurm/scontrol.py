@@ -27,8 +27,7 @@ _NO_ANSWER = re.compile("Unable to contact slurm controller|Socket timed out|Une
 _TIMEOUT = 45
 # Linux caps one argument at 128 KiB; this many names of 64 bytes stay well below it.
 _NAMES_PER_CALL = 1000
-# Short, so that a restart of slurmctld is noticed while nodes are still booting.
-_SETTINGS_LIFE = 5
+_SETTINGS_LIFE = 60
 
 
 def batches(items: Sequence[T]) -> Iterator[Sequence[T]]:
@@ -71,6 +70,14 @@ class Scontrol:
             self._settings = parse.settings(self._run("scontrol", "show", "config"))
             self._settings_at = time.monotonic()
         return self._settings
+
+    def aliases_lost_at(self) -> float:
+        if (
+            self._version() >= (23, 11)
+            or "cloud_dns" in self.settings().get("SlurmctldParameters", "").lower()
+        ):
+            return 0.0
+        return float(parse.settings(self._run("scontrol", "show", "config"))["BOOT_TIME"])
 
     def in_charge(self) -> bool:
         if "SlurmctldHost[1]" not in self.settings():
@@ -125,6 +132,10 @@ class Scontrol:
     def allow_requeue(self, jobs: Sequence[Job], allowed: bool) -> None:
         self._update_jobs(jobs, f"Requeue={int(allowed)}")
 
+    def requeue(self, jobs: Sequence[Job]) -> None:
+        ids = [_address(job) for job in jobs]
+        try_all(lambda batch: self._run("scontrol", "requeue", ",".join(batch)), batches(ids))
+
     def start_jobs_after(self, jobs: Sequence[Job], delay: float) -> None:
         self._update_jobs(jobs, f"StartTime=now+{delay:.0f}" if delay >= 1 else "StartTime=now")
 
@@ -152,7 +163,7 @@ class Scontrol:
             self._run("scontrol", "create", "reservation", which, *extent, *terms)
 
     def _version(self) -> tuple[int, ...]:
-        return tuple(map(int, re.findall(r"\d+", self.settings()["SLURM_VERSION"])[:3]))
+        return parse.version(self.settings()["SLURM_VERSION"])
 
     def _first_to_answer(self) -> str:
         first = re.search(r" at (\S+) is UP", self._run("scontrol", "ping", check=False))

@@ -99,6 +99,9 @@ class Controller(Protocol):
     def settings(self) -> Mapping[str, str]:
         """The running configuration, keyed as `scontrol show config` spells it."""
 
+    def aliases_lost_at(self) -> float:
+        """When slurmctld started, read afresh, if a start makes it forget jobs' node addresses. Else 0."""
+
     def in_charge(self) -> bool:
         """False if the slurmctld in charge is on another host of a controller pair."""
 
@@ -118,6 +121,8 @@ class Controller(Protocol):
     def comment_jobs(self, jobs: Sequence[Job], comment: str) -> None: ...
 
     def allow_requeue(self, jobs: Sequence[Job], allowed: bool) -> None: ...
+
+    def requeue(self, jobs: Sequence[Job]) -> None: ...
 
     def start_jobs_after(self, jobs: Sequence[Job], delay: float) -> None:
         """Set when pending jobs become eligible. A delay of 0 lifts the hold that follows a requeue."""

@@ -2,9 +2,13 @@
 
 from dataclasses import replace
 
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
 from slurm_burst.backends.types import Cause, Mark, Offering
 from slurm_burst.config.model import Config
-from slurm_burst.plan.actions import StartLaunch, Unbind
+from slurm_burst.plan.actions import Follow, StartJobAfter, StartLaunch, Unbind
 from slurm_burst.plan.memory import Backoff, Bucket, Catalog, Memory, backoff_key
 from slurm_burst.plan.planner import plan
 from slurm_burst.plan.world import World
@@ -13,6 +17,8 @@ from slurm_burst.slurm.types import Job, Node
 NOW = 1_800_000_000.0
 OFFERING = Offering("c6i.large", "us-east-1a", "on-demand")
 WAKING = frozenset({"ALLOCATED", "CLOUD", "POWERING_UP", "NOT_RESPONDING"})
+SERVING = frozenset({"ALLOCATED", "CLOUD"})
+WAITING_TASKS = Job(99999, "PENDING", (), ("q",), 99999, "500-5000", reason="None")
 
 
 class Cluster:
@@ -31,8 +37,9 @@ class Cluster:
             self.nodes |= {name: Node(name, WAKING, name, name) for name in names}
             self.jobs[id] = Job(id, "CONFIGURING", names, ("q",), first if array else id, str(id) * array)
 
-    def planned(self, kind):
-        world = World(NOW, self.config, Mark("c", "0" * 12), self.memory, self.nodes, lambda: self.jobs)
+    def planned(self, kind, now=NOW, **facts):
+        mark = Mark("c", "0" * 12)
+        world = World(now, self.config, mark, self.memory, self.nodes, lambda: self.jobs, **facts)
         decided = plan(world)
         assert decided.errors == []
         return [action for action in decided.actions if isinstance(action, kind)]
@@ -95,3 +102,74 @@ def test_slurm_is_prompted_about_a_node_that_it_has_overlooked():
     for age, prompts in ((0.5, []), (1.5, [Unbind("n1")]), (30, [])):
         cluster.jobs[1] = replace(cluster.jobs[1], started_at=NOW - age)
         assert (cluster.planned(Unbind), cluster.launches()) == (prompts, [])
+
+
+def start_array_in_waves(nodes, wave, seconds_apart=3):
+    """Returns the size of each call, and the longest that a node waited for its own."""
+    cluster, calls, longest = Cluster(), [], 0
+    while len(cluster.nodes) < nodes:
+        cluster.jobs = {
+            id: replace(job, started_at=job.started_at - seconds_apart)
+            for id, job in cluster.jobs.items()
+            if id != WAITING_TASKS.id
+        }
+        first = len(cluster.nodes) + 1
+        for id in range(first, min(first + wave, nodes + 1)):
+            cluster.nodes[f"n{id}"] = Node(f"n{id}", WAKING, f"n{id}", f"n{id}")
+            cluster.jobs[id] = replace(
+                WAITING_TASKS,
+                id=id,
+                state="CONFIGURING",
+                nodes=(f"n{id}",),
+                array_task=str(id),
+                started_at=NOW,
+            )
+        if len(cluster.nodes) < nodes:
+            cluster.jobs[WAITING_TASKS.id] = WAITING_TASKS
+        starts = cluster.planned(StartLaunch)
+        assert starts or cluster.planned(Unbind), "nothing would bring on Slurm's next wave"
+        for launch in (start.launch for start in starts):
+            calls.append(len(launch.nodes))
+            longest = max(longest, *(NOW - cluster.jobs[id].started_at for id in launch.jobs))
+            cluster.nodes |= {name: replace(cluster.nodes[name], state=SERVING) for name in launch.nodes}
+    return calls, longest
+
+
+def test_each_call_doubles_an_array_that_slurm_starts_in_waves():
+    assert start_array_in_waves(100, wave=7) == ([7, 7, 14, 28, 44], 18)
+
+
+@settings(derandomize=True, max_examples=15, deadline=None)
+@given(st.integers(1, 150), st.integers(3, 50), st.integers(1, 10))
+def test_an_arrays_first_and_last_waves_go_at_once_and_none_waits_long(nodes, wave, seconds_apart):
+    calls, longest = start_array_in_waves(nodes, wave, seconds_apart)
+    assert (calls[0], sum(calls)) == (min(nodes, wave), nodes)
+    assert longest < 30 + seconds_apart
+
+
+@pytest.mark.parametrize("reason", ["Resources", "Priority", "JobArrayTaskLimit", "QOSMaxJobsPerUserLimit"])
+def test_a_wave_does_not_wait_for_tasks_that_slurm_holds_back(reason):
+    cluster = Cluster()
+    cluster.submit(1, count=10, array=True)
+    cluster.jobs = {id: replace(job, started_at=NOW) for id, job in cluster.jobs.items()}
+    cluster.nodes |= {f"n{n}": replace(cluster.nodes[f"n{n}"], state=SERVING) for n in range(1, 10)}
+    cluster.jobs[WAITING_TASKS.id] = replace(WAITING_TASKS, array_id=1)
+    assert cluster.launches() == []
+    cluster.jobs[WAITING_TASKS.id] = replace(WAITING_TASKS, array_id=1, reason=reason)
+    assert cluster.launches() == [(1, False)]
+
+
+@pytest.mark.parametrize(("address", "held"), [("10.0.0.7", True), ("n1", False)])
+def test_a_job_taken_off_a_booting_instance_is_held_while_slurms_kill_may_still_arrive(address, held):
+    cluster = Cluster()
+    cluster.submit(1)
+    cluster.nodes["n1"] = replace(cluster.nodes["n1"], address=address)
+    (follow,) = cluster.planned(Follow, aliases_lost_at=NOW)
+    cluster.memory.requeues["1"] = follow.requeue
+    cluster.jobs[1] = replace(cluster.jobs[1], state="PENDING", nodes=(), reason="BeginTime")
+    # A slow read can put the requeue itself long after the time that its pass began.
+    seen = NOW + 30
+    assert bool(cluster.planned(StartJobAfter, seen)) != held
+    cluster.memory.requeues["1"] = cluster.planned(Follow, seen)[0].requeue
+    assert bool(cluster.planned(StartJobAfter, seen + 11)) != held
+    assert cluster.planned(StartJobAfter, seen + 12)

@@ -15,7 +15,7 @@ def bound_ids(site):
 
 
 def test_an_array_of_500_takes_a_handful_of_calls_and_every_node_is_launched(site):
-    site.start(queues(q=resource(site.ec2.source(), max_nodes=500)), settings=WHOLE_ARRAYS)
+    site.start(queues(q=resource(site.ec2.source(), max_nodes=500)))
     boot_nothing(site.ec2)
     site.sbatch("true", "--array=1-500")
     site.wait_until(lambda: len(bound_ids(site)) == 500, pause=1)

@@ -1,12 +1,14 @@
 """While something cannot be read, nothing is terminated, and no running job pays for it."""
 
-import time
+import os
 
 import pytest
 
 from tests.e2e.steps import (
     CLOUDS,
+    NEVER_IDLE,
     boot_nothing,
+    bound_to,
     delete_journal,
     finish_undisturbed,
     outlast_grace,
@@ -96,13 +98,35 @@ def test_a_node_that_was_failed_takes_jobs_after_slurmctld_restarts(site):
     site.wait_for_job(site.sbatch("true"))
 
 
-def test_a_job_that_boots_across_a_restart_of_slurmctld_can_run_its_steps(site):
-    site.start(one_queue(site.ec2.source(), max_nodes=2))
-    site.machines().boot_delay = 25
-    job = site.sbatch("srun echo step", "--nodes=2")
-    site.wait_until(lambda: site.node("q-r-2", "NodeAddr").startswith("127."))
-    site.wait_until(lambda: time.time() > site.live()[0].created_at + 1)
-    site.machines().boot_delay = 0
+def test_jobs_that_boot_across_a_restart_of_slurmctld_can_run_their_steps(site):
+    site.start(queues(NEVER_IDLE, q=resource(site.ec2.source(), max_nodes=3)))
+    boot = site.ec2.on_boot
+    boot_nothing(site.ec2)
+    wide, fragile = site.sbatch("srun echo step", "--nodes=2"), site.sbatch("srun echo step", "--no-requeue")
+    site.wait_until(lambda: all(bound_to(site, f"q-r-{number}") for number in (1, 2, 3)))
+    site.stop_slurmctld()
+    # They register as soon as it is back.
+    for machine in site.live():
+        boot(machine)
+    site.start_slurmctld()
+    for job, output in (wide, "step\nstep\n"), (fragile, "step\n"):
+        site.wait_for_job(job)
+        assert site.output(job) == output
+    assert site.job(fragile, "Requeue") == "0"
+    assert len(site.ec2.machines) == 3
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="a machine's own /etc/hosts needs a mount")
+def test_a_running_job_can_start_more_steps_after_a_restart_of_slurmctld(site):
+    site.start(queues(NEVER_IDLE, q=resource(site.ec2.source())))
+    site.machines().own_hosts = True
+    warm_up(site, 3)
+    step = "srun --mpi=pmi2 echo step"
+    script = f"srun sleep 3; touch began-$SLURM_JOB_ID; until [ -e go ]; do sleep 0.2; done; {step}"
+    wide, single = site.sbatch(script, "--nodes=2"), site.sbatch(script)
+    site.wait_until(lambda: len(list(site.directory.glob("began-*"))) == 2)
     site.restart_slurmctld()
-    site.wait_for_job(job)
-    assert site.output(job) == "step\nstep\n"
+    (site.directory / "go").touch()
+    for job, output in (wide, "step\nstep\n"), (single, "step\n"):
+        site.wait_for_job(job)
+        assert (site.output(job), site.job(job, "RestartCnt")) == (output, "0")

@@ -11,9 +11,11 @@ import pytest
 
 from tests.e2e.steps import (
     CLOUDS,
+    NEVER_IDLE,
     boot_nothing,
     bound_to,
     delete_journal,
+    finish,
     finish_undisturbed,
     outlast_grace,
     power_down,
@@ -139,7 +141,9 @@ def test_history_is_bounded(site):
 
 def test_the_backups_daemon_stands_by_and_takes_over_running_and_booting_nodes(site):
     ec2 = site.ec2
-    site.start(queues(6, q=resource(ec2.source())), backup=True, settings={"MessageTimeout": 4})
+    # After a takeover, 22.05 may start jobs only by backfill.
+    settings = {"MessageTimeout": 4, "SchedulerParameters": "bf_interval=1"}
+    site.start(queues(NEVER_IDLE, q=resource(ec2.source())), backup=True, settings=settings)
     warm_up(site, 1)
     running = submit_long_job(site)
     wait_for_run(site, running)
@@ -155,9 +159,15 @@ def test_the_backups_daemon_stands_by_and_takes_over_running_and_booting_nodes(s
     site.wait_until(lambda: "rebuilding from Slurm" in site.daemon_log(1))
     ec2.on_boot = boot
     boot(booting)
+    wait_for_run(site, starting)
     later = submit_long_job(site)
     wait_for_run(site, later)
-    finish_undisturbed(site, running, starting, later)
+    finish_undisturbed(site, running, later)
+    finish(site, starting)
+    # Before 23.11 the backup does not get a booting job's node addresses, so that job is placed again.
+    requeues = "1" if site.slurm.version < (23, 11) else "0"
+    assert (len(runs(site, starting)), site.job(starting, "RestartCnt")) == (1, requeues)
+    power_down(site, "q-r-[1-3]")
     site.wait_for_zero()
     assert len(ec2.machines) == 3
     assert status(site)["daemon"]["role"] == "standby"

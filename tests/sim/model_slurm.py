@@ -103,8 +103,8 @@ class ModelSlurm:
 
     # The Controller interface.
 
-    def settings(self):
-        return {"SLURM_VERSION": "24.11.5" if self.modern else "22.05.8", "BOOT_TIME": "0"}
+    def aliases_lost_at(self):
+        return 0.0
 
     def in_charge(self):
         return True

@@ -373,7 +373,7 @@ class _Controller:
         sim = self._sim
         if "slurm down" in sim._troubles:
             raise SlurmError("Unable to contact slurm controller")
-        if name not in ("nodes", "jobs", "in_charge", "settings", "reserve"):
+        if name not in ("nodes", "jobs", "in_charge", "aliases_lost_at", "reserve"):
             sim._effect()
             sim.say(
                 f"    scontrol {name} {[getattr(a, 'id', a) for a in arguments[0]]} {str(arguments[1:])[:90]}"

@@ -142,7 +142,7 @@ def test_nodes_are_read_whether_powered_down_or_not(controller, cluster):
 
 
 def test_each_change_of_state_shows(controller, cluster):
-    down, drained, gentle, asap, forced = names = cluster.fresh_nodes(5)
+    down, drained, cycled = names = cluster.fresh_nodes(3)
     before = int(time.time())
     controller.change_nodes([down], "DOWN", "bad fan")
     controller.change_nodes([drained], "DRAIN", "bad disk")
@@ -153,15 +153,12 @@ def test_each_change_of_state_shows(controller, cluster):
     controller.change_nodes([down, drained], "RESUME")
     assert not any(controller.nodes()[name].out_of_service for name in names)
 
-    controller.change_nodes([gentle, asap, forced], "POWER_UP")
-    wait_until(lambda: all("POWERING_UP" in controller.nodes()[name].state for name in names[2:]))
-    controller.change_nodes([gentle], "POWER_DOWN")
-    controller.change_nodes([asap], "POWER_DOWN_ASAP", "why")
-    controller.change_nodes([forced], "POWER_DOWN_FORCE", "why")
-    nodes = controller.nodes()
-    assert all(nodes[name].state & {"POWER_DOWN", "POWERING_DOWN"} for name in names[2:])
-    assert ("DRAIN" in nodes[gentle].state, "DRAIN" in nodes[asap].state) == (False, True)
-    wait_until(lambda: "POWERING_DOWN" in controller.nodes()[forced].state)
+    controller.change_nodes([cycled], "POWER_UP")
+    wait_until(lambda: "POWERING_UP" in controller.nodes()[cycled].state)
+    controller.change_nodes([cycled], "POWER_DOWN")
+    node = controller.nodes()[cycled]
+    assert node.state & {"POWER_DOWN", "POWERING_DOWN"}
+    assert not node.out_of_service
 
 
 def test_a_binding_pairs_by_position_and_can_be_undone(controller, cluster):
@@ -345,6 +342,16 @@ def test_the_hold_after_a_requeue_can_be_lengthened_and_lifted(controller, clust
         before = int(time.time())
         controller.start_jobs_after([job], delay)
         assert before + int(delay) <= eligible_at() <= time.time() + delay
+
+
+def test_a_requeue_takes_only_that_job_and_leaves_its_node(controller, cluster):
+    array = array_on(cluster, cluster.fresh_nodes(2), "0-1")
+    # The last task has the array's own id.
+    last = job_in(controller, array, "CONFIGURING")
+    controller.requeue([last])
+    assert job_in(controller, array, "PENDING").restarts == 1
+    assert tasks_of(controller, array)["0"].state == "CONFIGURING"
+    assert not controller.nodes()[last.nodes[0]].out_of_service
 
 
 def array_on(cluster, names, tasks):
