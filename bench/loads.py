@@ -1,11 +1,9 @@
 """The scale trials. slurmctld, the jobs, the daemon and the SDKs are real, but no slurmd runs."""
 
 import math
-import queue
 import re
 import subprocess
 import tempfile
-import threading
 import time
 from collections import Counter
 from functools import partial
@@ -14,11 +12,9 @@ from pathlib import Path
 
 from bench import usage
 from bench.sites import SlurmBurst, ten_resources
-from bench.trials import CHECKOUT
 from tests.harness import offline
 
 IDLE_SETTLE, IDLE_WINDOW = 60, 60
-NAMES_BOOT = 30
 # Calls a second: EC2's refill for each Describe action, and Compute Engine's 1,500 a minute.
 READ_QUOTAS = {"aws": 20, "gcp": 25}
 _REGISTERED = "Arch=x86_64 Version=26.05 OS=Linux 6.1.0-37-cloud-amd64 #1 SMP PREEMPT_DYNAMIC CPULoad=$$"
@@ -70,44 +66,6 @@ def fleet(cloud, nodes):
         return figures | {"memory_mb": usage.peak_memory(site.daemons[0].pid)}
 
 
-def names(cloud, nodes, burst):
-    """Each instance runs the node script's own `wait_for_name` when its boot is over, and nothing else."""
-    with SlurmBurst(cloud) as site:
-        site.install(ten_resources(site, nodes))
-        site.boot_in(None)
-        booting, named = queue.SimpleQueue(), site.slurm.make_directory("named")
-        site.standin.on_boot = booting.put
-        site.submit_evenly(ten_resources(site, burst), jobs=50)
-        machines = [booting.get(timeout=60) for _ in range(burst)]
-        site.wait_for_addresses(burst)
-        controller = int((site.directory / "run/slurmctld.pid").read_text())
-        time.sleep(max(0, machines[0].created_at + NAMES_BOOT - 1 - time.time()))
-        reads, cpu = _node_reads(site), usage.own_cpu(controller)
-        lookups, answers, done = [], [], threading.Event()
-
-        def probe():
-            while not done.wait(0.5):
-                answers.append(usage.median_seconds(lambda: site.scontrol("show", "job", "1"), 1))
-
-        threading.Thread(target=probe, daemon=True).start()
-        nodes_cpu = usage.children_cpu("self")
-        for machine in machines:
-            time.sleep(max(0, machine.created_at + NAMES_BOOT - time.time()))
-            lookups.append(_look_up_name(site, machine, named))
-        assert not any(lookup.wait(300) for lookup in lookups)
-        done.set()
-        files = {machine.id: named / machine.id / "name" for machine in machines}
-        assert len({path.read_text() for path in files.values()}) == burst
-        return {
-            "burst": burst,
-            "name_seconds": max(files[m.id].stat().st_mtime - m.created_at - NAMES_BOOT for m in machines),
-            "reads_per_node": (_node_reads(site) - reads) / burst,
-            "slurmctld_cpu_seconds": usage.own_cpu(controller) - cpu,
-            "nodes_cpu_seconds": usage.children_cpu("self") - nodes_cpu,
-            "slowest_answer_seconds": max(answers, default=0),
-        }
-
-
 def pacing(nodes, refill):
     """A burst past EC2's bucket of 1,000 instances, with a one-node job 10 s behind it."""
     with SlurmBurst("aws") as site:
@@ -136,16 +94,23 @@ def pacing(nodes, refill):
         }
 
 
-def array(cloud, nodes):
+def array(cloud, nodes, scheduler=None):
     """5,000 one-CPU tasks on 16-CPU nodes, until each node that they need has an address."""
     with SlurmBurst(cloud) as site:
-        site.install({"r": (nodes, site.standin.types[:1])}, cpus=16, settings={"MaxArraySize": 5001})
+        settings = {"MaxArraySize": 5001, "SchedulerParameters": scheduler}
+        site.install({"r": (nodes, site.standin.types[:1])}, cpus=16, settings=settings)
         site.boot_in(None)
         needed = min(nodes, math.ceil(5000 / 16))
+        began = time.time()
         site.sbatch("sleep 9999", "--array=1-5000", "--mem=100")
         site.wait_until(lambda: len(site.live()) >= needed, patience=900)
         site.wait_for_addresses(needed)
-        return {"array_launches": site.standin.count("launch")}
+        first = min(machine.created_at for machine in site.live())
+        return {
+            "launches": site.standin.count("launch"),
+            "first_seconds": first - began,
+            "last_seconds": time.time() - began,
+        }
 
 
 def _launch_bucket(site, size, refill):
@@ -219,20 +184,3 @@ def _routine(site, reads):
         "routine_cpu_seconds": per_pass + per_listing,
         "quota_percent": 100 * used["calls"] / used["at"] / READ_QUOTAS[site.standin.cloud],
     }
-
-
-def _node_reads(site):
-    return int(re.search(r"REQUEST_NODE_INFO +\(.*?count:(\d+)", site.slurm.run("sdiag").stdout)[1])
-
-
-def _look_up_name(site, machine, named):
-    """At the lowest priority, since real nodes would not take the controller's CPU."""
-    home, parts = named / machine.id, CHECKOUT / "slurm_burst/node/sh"
-    (home / "run/slurm-burst-node").mkdir(parents=True)
-    script = (
-        f'. {parts}/base.sh; . {parts}/join.sh; overdue() {{ false; }}; wait_for_name; echo "$name" >name'
-    )
-    environment = {"SLURM_BURST_ROOT": str(home), "SLURM_BURST_INSTANCE_ID": machine.id}
-    return subprocess.Popen(
-        ["nice", "-n19", "sh", "-c", script], cwd=home, env=site.slurm.environment | environment
-    )

@@ -29,7 +29,6 @@ SCALE = (
     ("fleet", "quota_percent", "Read quota used, %", 10),
     ("idle", "idle_percent", "Idle daemon, % of a core", 1),
     ("fleet", "status_seconds", "`status`, s", 0.5),
-    ("array", "array_launches", "5,000-task array, launch calls", 10),
     ("fleet", "burst_seconds", "Whole cluster in 50 jobs, until all have addresses, s", None),
     *(
         ("fleet", f"{name}_seconds", f"`{name}`, s", None)
@@ -38,11 +37,19 @@ SCALE = (
 )
 NAMES = (
     ("names", "burst", "Instances that boot together", None),
+    ("names", "whole", "Of those, with a whole look-up", None),
     ("names", "name_seconds", "End of boot to the last name, s", 10),
     ("names", "nodes_cpu_seconds", "CPU that the nodes' look-ups take from this host, s", None),
     ("names", "reads_per_node", "Reads of Slurm for each instance", None),
     ("names", "slurmctld_cpu_seconds", "slurmctld's CPU meanwhile, s", None),
     ("names", "slowest_answer_seconds", "Its slowest answer to another client, s", None),
+)
+ARRAYS = (
+    ("array", "launches", "Launch calls", 10),
+    ("array", "first_seconds", "`sbatch` to the first instance, s", None),
+    ("array", "last_seconds", "To the last address, s", None),
+    ("array-deep", "launches", "With `default_queue_depth=10000`: launch calls", 10),
+    ("array-deep", "last_seconds", "With it: to the last address, s", None),
 )
 CLOUD_NAMES = {"aws": "EC2", "gcp": "GCE"}
 
@@ -135,6 +142,10 @@ def names(results):
     return scale(results, NAMES)
 
 
+def arrays(results):
+    return scale(results, ARRAYS)
+
+
 def pacing(results):
     rows = []
     for size, title in {1000: "1,100 nodes, refill 2 a second", 10000: "10,000 nodes, refill 200"}.items():
@@ -166,7 +177,7 @@ def host(results):
 def main():
     results = json.loads(RESULTS.read_text())
     page = PAGE.read_text()
-    for table in (races, stock, totals, floors, calls, scale, names, pacing, host):
+    for table in (races, stock, totals, floors, calls, scale, arrays, names, pacing, host):
         marker = f"<!-- {table.__name__} -->\n"
         page = re.sub(rf"{marker}(\|.*\n)*", f"{marker}{table(results)}\n", page)
     PAGE.write_text(page)

@@ -7,11 +7,18 @@ from pathlib import Path
 
 from bench import trials
 
-LOADS = ("idle", "fleet", "names", "pacing", "array")
+LOADS = {
+    "idle": "loads.idle",
+    "fleet": "loads.fleet",
+    "names": "names.names",
+    "pacing": "loads.pacing",
+    "array": "loads.array",
+    "array-deep": "loads.array",
+}
 CLOUDS = ("aws", "gcp")
 SIZES = (100, 1000, 10000)
-# The nodes' own look-ups run on this host too, and 1,000 reads of 10,000 nodes would take it minutes.
-NAMES_BURST = {100: 100, 1000: 1000, 10000: 100}
+# The nodes' own look-ups run on this host too, and 1,000 whole ones of 10,000 nodes would take a minute.
+NAMES = {100: (100, 100), 1000: (1000, 1000), 10000: (1000, 100)}
 # 100 nodes fit in the bucket. At EC2's 2 a second, 10,000 would take 75 minutes.
 PACING = {1000: {"nodes": 1100, "refill": 2}, 10000: {"nodes": 10000, "refill": 200}}
 
@@ -20,7 +27,11 @@ def _arguments(load, cloud, size):
     """None where the load does not apply."""
     if load == "pacing":
         return PACING.get(size) if cloud == "aws" else None
-    return {"cloud": cloud, "nodes": size} | ({"burst": NAMES_BURST[size]} if load == "names" else {})
+    extra = {
+        "names": dict(zip(("burst", "whole"), NAMES[size], strict=True)),
+        "array-deep": {"scheduler": "default_queue_depth=10000"},
+    }
+    return {"cloud": cloud, "nodes": size} | extra.get(load, {})
 
 
 def main():
@@ -33,14 +44,14 @@ def main():
     trials.prepare()
 
     def measure(case):
-        sample = trials.run(f"loads.{case[0]}", **_arguments(*case))
+        sample = trials.run(LOADS[case[0]], **_arguments(*case))
         return trials.save(options.results, " ".join(map(str, ("scale", *case))), [sample])
 
     passed = []
     for load in options.load:
         cases = [(load, cloud, size) for cloud in options.cloud for size in options.nodes]
-        # These two time nothing by the clock, so their cases can share the host.
-        with ThreadPoolExecutor(len(cases) if load in ("idle", "array") else 1) as pool:
+        # Only this one times nothing by the clock, so its cases can share the host.
+        with ThreadPoolExecutor(len(cases) if load == "idle" else 1) as pool:
             passed += pool.map(measure, [case for case in cases if _arguments(*case)])
     sys.exit(not all(passed))
 
