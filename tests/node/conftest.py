@@ -33,10 +33,12 @@ def new_guest(tmp_path):
 
 @pytest.fixture
 def new_node(cluster, new_guest):
-    """A guest that has registered."""
+    """A guest that has registered. Its sleeps of `hurried` seconds pass at once."""
 
-    def new(cloud="aws", slurm=cluster, **settings):
+    def new(cloud="aws", slurm=cluster, hurried=None, **settings):
         guest = new_guest(cloud, slurm)
+        if hurried:
+            guest.shim("sleep", f'[ "$1" = {hurried} ] && set -- 0.02; exec /bin/sleep "$@"')
         guest.name = slurm.booting_node()
         slurm.bind(guest.name, guest.id)
         guest.boot(**settings).until(lambda: slurm.is_up(guest.name))

@@ -118,6 +118,30 @@ def test_a_shutdown_without_notice_requeues_and_a_restart_does_not(
     cluster.run("scancel", job)
 
 
+def test_a_notice_waits_out_slurms_kill_of_a_booting_node_before_it_lifts_a_hold(cluster, new_node, tmp_path):
+    guest = new_node("gcp", hurried=12, spot_script=f"touch {tmp_path}/hooked")
+    job = submit(cluster, tmp_path, "-N2", "-w", f"{guest.name},{cluster.booting_node()}")
+    guest.until(lambda: cluster.job(job) == "CONFIGURING")
+    guest.spot_notice = True
+    guest.until((tmp_path / "hooked").exists)
+    steps = [f"scontrol requeue {job}", "sleep 12", f"scontrol update JobId={job} StartTime=now"]
+    assert [call for call in guest.calls() if call in steps] == steps
+    cluster.run("scancel", job)
+
+
+def test_before_23_11_a_jobs_other_nodes_are_in_the_hosts_file_while_it_runs(cluster, new_node, tmp_path):
+    guest, peer = new_node("aws", hurried=1), new_node("local")
+    line = f"127.0.0.1 {peer.name} #slurm-burst-peer\n"
+    job = submit(cluster, tmp_path, "-N2", "-w", f"{guest.name},{peer.name}")
+    guest.until(lambda: runs(tmp_path))
+    if cluster.version < (23, 11):
+        guest.until(lambda: line in guest.read("etc/hosts"))
+    cluster.run("scancel", job)
+    guest.until(lambda: line not in guest.read("etc/hosts"))
+    assert guest.read("etc/hosts") == f"10.0.0.7 {guest.name} #slurm-burst\n"
+    assert len(guest.calls("squeue")) == (cluster.version < (23, 11))
+
+
 def test_an_instance_that_never_gets_a_name_ends_itself(cluster, new_guest):
     guest = new_guest("aws", cluster).boot(abandoned_after=1)
     guest.until(lambda: guest.calls("poweroff"))
