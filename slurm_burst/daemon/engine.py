@@ -121,6 +121,11 @@ class Engine:
         """Reads Slurm and plans, and changes nothing outside this process."""
         context, memory, slurm = self.context, self.context.memory, self.context.ports.slurm
         now, nodes = context.now, slurm.nodes()
+        memory.silent = {
+            name: memory.silent.get(name, now)
+            for name, node in nodes.items()
+            if "NOT_RESPONDING" in node.state and node.powered
+        }
         jobs: Mapping[int, Job] | None = None
 
         def read_jobs() -> Mapping[int, Job]:

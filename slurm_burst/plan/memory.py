@@ -171,6 +171,7 @@ class Memory:
     failed_boots: dict[str, int] = field(default_factory=dict)  # by node, since it began to wake
     groups: dict[tuple[Location, str], float] = field(default_factory=dict)  # when each may be deleted
     suspended: dict[str, float] = field(default_factory=dict)  # when a hook last gave a node up
+    silent: dict[str, float] = field(default_factory=dict)  # by node, since when it shows NOT_RESPONDING
     needed_until: dict[str, float] = field(default_factory=dict)  # by node, when its jobs must have ended
     reserved: dict[str, float] = field(default_factory=dict)  # by resource, the start of its reservation
     slurm_since: float = 0.0  # since when Slurm has answered without a break

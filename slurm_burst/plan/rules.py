@@ -137,7 +137,7 @@ def lose(world: World, pair: Pair) -> Iterator[Action]:
 
 def doubt(world: World, pair: Pair) -> Iterator[Action]:
     """The cloud shows nothing, as it would to the wrong credentials. Slurm must be the second witness."""
-    if "NOT_RESPONDING" not in pair.node.state or world.blind:
+    if not world.is_silent(pair.node) or world.blind:
         return
     if pair.tracked:
         yield Retire(pair.tracked.id, _trouble(pair.tracked))

@@ -23,9 +23,8 @@ def sweep_orphans(world: World, pairs: Mapping[str, Pair]) -> Iterator[Action]:
         (
             job.started_at
             for pair in (pairs.values() if unclaimed else ())
-            if not pair.tracked
-            and pair.node.powered
-            and pair.node.state.isdisjoint(("NOT_RESPONDING", "DOWN"))
+            if not pair.tracked and pair.node.powered
+            if "DOWN" not in pair.node.state and not world.is_silent(pair.node)
             for job in world.jobs_on(pair.node)
         ),
         default=0.0,

@@ -106,6 +106,11 @@ class World:
         launches = self.memory.launches.values()
         return {name for launch in launches if not launch.abandoned_at for name in launch.nodes}
 
+    def is_silent(self, node: Node) -> bool:
+        """A healthy node that an admin resumes also shows NOT_RESPONDING, until its next ping."""
+        since = self.memory.silent.get(node.name)
+        return since is not None and self.now - since >= self.config.sync.orphan_grace
+
     @property
     def blind(self) -> bool:
         return self.now < self.memory.blind_until

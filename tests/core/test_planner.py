@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from slurm_burst.backends.types import Cause, Mark, Offering
 from slurm_burst.config.model import Config
-from slurm_burst.plan.actions import Follow, StartJobAfter, StartLaunch, Unbind
+from slurm_burst.plan.actions import ChangeNode, Follow, StartJobAfter, StartLaunch, Unbind
 from slurm_burst.plan.memory import Backoff, Bucket, Catalog, Memory, backoff_key
 from slurm_burst.plan.planner import plan
 from slurm_burst.plan.world import World
@@ -173,3 +173,13 @@ def test_a_job_taken_off_a_booting_instance_is_held_while_slurms_kill_may_still_
     cluster.memory.requeues["1"] = cluster.planned(Follow, seen)[0].requeue
     assert bool(cluster.planned(StartJobAfter, seen + 11)) != held
     assert cluster.planned(StartJobAfter, seen + 12)
+
+
+def test_a_node_whose_instance_is_unlisted_fails_only_after_a_lasting_silence():
+    cluster = Cluster()
+    cluster.submit(1)
+    cluster.nodes["n1"] = Node("n1", SERVING | {"NOT_RESPONDING"}, "10.0.0.7", "i-1")
+    cluster.memory.listed = {cluster.source.location}
+    cluster.memory.silent = {"n1": NOW}
+    assert cluster.planned(ChangeNode, NOW + 59) == []
+    assert [change.state for change in cluster.planned(ChangeNode, NOW + 60)] == ["DOWN", "POWER_DOWN"]
