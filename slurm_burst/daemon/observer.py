@@ -236,7 +236,9 @@ class Observer:
 
     def _poll_health(self, location: Location, instances: Sequence[Tracked]) -> None:
         interval = max(self._context.config.sync.health_interval, 6 * len(instances) / _LISTED_PER_SECOND)
-        if instances and self._due(("health", location), interval):
+        if not instances:
+            self._report(f"health checks in {location}", None)
+        elif self._due(("health", location), interval):
             running = [t.instance for t in instances if t.instance.status is Status.RUNNING and not t.retired]
             if running:
                 done = partial(self._got_health, location, running)
@@ -303,7 +305,8 @@ class Observer:
     # Placement groups
 
     def _poll_groups(self, location: Location) -> None:
-        if self._due(key := ("groups", location), _GROUPS_INTERVAL):
+        troubled = f"placement groups in {location}" in self._context.problems
+        if self._due(key := ("groups", location), _IDLE_LISTING if troubled else _GROUPS_INTERVAL):
             self._read(
                 key, location, lambda backend: backend.list_groups(), partial(self._got_groups, location)
             )

@@ -135,6 +135,10 @@ class Simulation:
         while left := self.promises.unsettled() or self._troubles or self.promises.admin_reasons:
             require(self.now < self.disturbed_at + LONGEST_RECOVERY, f"it never comes to rest: {left}")
             self.advance(2)
+        rested_at = self.now
+        while self._engine and (left := self._engine.context.problems):
+            require(self.now < rested_at + 90, f"a problem outlives its cause: {left}")
+            self.advance(2)
 
     # The world.
 

@@ -8,6 +8,7 @@ import os
 import re
 import time
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 from random import Random
 from statistics import median
@@ -124,7 +125,9 @@ def test_soak(site, capsys):
     site.wait_until(lambda: not queue_length(site), "the queue is empty", TIME_TO_DRAIN, pause=1)
     site.wait_for_zero()
     site.wait_until(lambda: not (site.ec2.groups or site.gce.groups), "no placement group is left")
-    site.wait_until(lambda: not (status(site)["instances"] or problems(site)), "the daemon is at rest")
+    with suppress(AssertionError):
+        site.wait_until(lambda: not (status(site)["instances"] or problems(site)))
+    assert (status(site)["instances"], problems(site)) == (0, "")
 
     # A requeue leaves a record too, so each job's last one counts.
     records = re.findall(r"(?m)^JobId=(\d+) .*? JobState=(\w+)", (site.directory / "ended").read_text())
