@@ -131,7 +131,7 @@ class Trial:
             return
         if row["status"] == "running" or node.powered:
             self._reach("running", row["instance"])
-        if node.address not in ("", node.name) and "port open" not in self._reached:
+        if node.has_address and "port open" not in self._reached:
             try:
                 socket.create_connection((node.address, self._port), timeout=1).close()
                 self._reach("running", row["instance"])

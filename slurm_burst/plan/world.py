@@ -79,7 +79,7 @@ class World:
         booting = {
             name: node
             for name, node in self.nodes.items()
-            if "POWERING_UP" in node.state and node.address != name and not node.out_of_service
+            if "POWERING_UP" in node.state and node.has_address and not node.out_of_service
         }
         placed = {job.id for node in booting.values() for job in self.jobs_on(node)}
         return placed.union(*(t.waiting for t in self.memory.instances.values() if t.node in booting))

@@ -45,6 +45,10 @@ class Node:
         return self.state.isdisjoint(("POWERED_DOWN", "POWERING_UP", "POWERING_DOWN"))
 
     @property
+    def has_address(self) -> bool:
+        return self.address not in ("", self.name, NO_ADDRESS)
+
+    @property
     def out_of_service(self) -> bool:
         return not self.state.isdisjoint(("DOWN", "DRAIN", "FAIL"))
 

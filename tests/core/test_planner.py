@@ -12,7 +12,7 @@ from slurm_burst.plan.actions import ChangeNode, Follow, StartJobAfter, StartLau
 from slurm_burst.plan.memory import Backoff, Bucket, Catalog, Memory, backoff_key
 from slurm_burst.plan.planner import plan
 from slurm_burst.plan.world import World
-from slurm_burst.slurm.types import Job, Node
+from slurm_burst.slurm.types import NO_ADDRESS, Job, Node
 
 NOW = 1_800_000_000.0
 OFFERING = Offering("c6i.large", "us-east-1a", "on-demand")
@@ -159,7 +159,7 @@ def test_a_wave_does_not_wait_for_tasks_that_slurm_holds_back(reason):
     assert cluster.launches() == [(1, False)]
 
 
-@pytest.mark.parametrize(("address", "held"), [("10.0.0.7", True), ("n1", False)])
+@pytest.mark.parametrize(("address", "held"), [("10.0.0.7", True), ("n1", False), (NO_ADDRESS, False)])
 def test_a_job_taken_off_a_booting_instance_is_held_while_slurms_kill_may_still_arrive(address, held):
     cluster = Cluster()
     cluster.submit(1)
