@@ -18,7 +18,7 @@ LOADS = {
 CLOUDS = ("aws", "gcp")
 SIZES = (100, 1000, 10000)
 # The nodes' own look-ups run on this host too, and 1,000 whole ones of 10,000 nodes would take a minute.
-NAMES = {100: (100, 100), 1000: (1000, 1000), 10000: (1000, 100)}
+NAMES = {100: (100, 100), 1000: (1000, 1000), 10000: (1000, 20)}
 # 100 nodes fit in the bucket. At EC2's 2 a second, 10,000 would take 75 minutes.
 PACING = {1000: {"nodes": 1100, "refill": 2}, 10000: {"nodes": 10000, "refill": 200}}
 
