@@ -18,6 +18,8 @@ WAITING = {
     "down": ("down", 5, 7),
     "start": ("start", 5, 11),
 }
+# Our shortest waits need more: a tenth of a second shows in them, and so does a rare stall of Slurm's.
+OUR_SAMPLES = {"dry": 23, "down": 23, "start": 23}
 # Ours are short enough for Slurm's 3 s scheduling delay to show.
 BURST_SAMPLES = {"aws": 7, "gcp": 7, "parallelcluster": 3, "parallelcluster-stock": 3}
 
@@ -40,6 +42,7 @@ def _run_waiting(entries, results):
         saved = []
         for race, side in entries:
             function, boot, count = WAITING[race]
+            count = count if side.startswith("parallelcluster") else OUR_SAMPLES.get(race, count)
             futures = []
             for phase in _phases(count):
                 futures.append(

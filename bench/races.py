@@ -60,6 +60,7 @@ def down(side, phase, boot):
 def burst(side, phase):
     with SIDES[side]() as site:
         layout = ten_resources(site, 1000)
+        _wait_for_fraction(phase)
         site.install(layout)
         site.boot_in(None)
         # Only with its stock settings does a loop longer than 3 s come into this race.
@@ -72,12 +73,18 @@ def burst(side, phase):
 
 def _install(site, side, phase, boot, choices=1):
     """Returns how long an instance takes to boot."""
+    _wait_for_fraction(phase)
     site.install({"r": (4, site.standin.types[:choices])}, phase)
     if side.endswith("stock"):
         # Slurm's 31 s power-save loop and 30 s job check begin together. A longer boot sets them apart.
         boot += 30 * (5 * phase % 1)
     site.boot_in(boot)
     return boot
+
+
+def _wait_for_fraction(phase):
+    """Slurm schedules on the whole second, but its power-save loop ticks a second apart from its start."""
+    time.sleep((phase - time.time()) % 1)
 
 
 def _job_start(site, run):
