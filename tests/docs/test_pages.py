@@ -23,7 +23,14 @@ SMALLEST = {
     },
 }
 # They look like our keys, and are Slurm's, Click's or made by Prometheus' client.
-FOREIGN = {"default_queue_depth", "max_sched_time", "power_save_min_interval", "zsh_source", "events_total"}
+FOREIGN = {
+    "default_queue_depth",
+    "max_sched_time",
+    "power_save_interval",
+    "power_save_min_interval",
+    "zsh_source",
+    "events_total",
+}
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
