@@ -58,8 +58,9 @@ def execute(context: Context, actions: Iterable[act.Action], save: Callable[[], 
     writer.comment([comment for comment in of(act.Comment) if not comment.job.batch])
     writer.allow_requeue(of(act.AllowRequeue), True)
     writer.unbind(of(act.Unbind))
-    writer.change_nodes(of(act.ChangeNode))
+    # Before its node goes down, or a failed job would be over and its dependents would give up.
     writer.requeue(of(act.RequeueJob))
+    writer.change_nodes(of(act.ChangeNode))
     writer.allow_requeue(of(act.AllowRequeue), False)
     writer.bind(of(act.Bind))
     writer.start_jobs(of(act.StartJobAfter))

@@ -65,8 +65,8 @@ class SlurmWriter:
         self._deadline = self._context.now + _FRESH_FOR
 
     def requeue(self, actions: Sequence[act.RequeueJob]) -> None:
-        if actions:
-            self._try(partial(self._slurm.requeue, [action.job for action in actions]))
+        if jobs := {action.job.id: action.job for action in actions}:
+            self._try(partial(self._slurm.requeue, list(jobs.values())))
 
     def unbind(self, actions: Sequence[act.Unbind]) -> None:
         if actions:

@@ -104,7 +104,7 @@ class Follow:
 
 @dataclass(frozen=True, slots=True)
 class RequeueJob:
-    """Send back a job that has not started, and leave its nodes as they are."""
+    """Send back a job that Slurm would not, and leave its nodes as they are."""
 
     job: Job
     why: str

@@ -7,7 +7,7 @@ set aside, released and powered up in `holds`.
 from collections.abc import Callable, Iterable, Iterator
 
 from slurm_burst.backends.types import Status
-from slurm_burst.plan.actions import Action, Amend, ChangeNode, Registered, Retire
+from slurm_burst.plan.actions import Action, Amend, ChangeNode, Registered, RequeueJob, Retire
 from slurm_burst.plan.failing import fail_node, follow
 from slurm_burst.plan.memory import Tracked
 from slurm_burst.plan.pairs import Pair, Phase, Stage
@@ -132,6 +132,9 @@ def lose(world: World, pair: Pair) -> Iterator[Action]:
         yield Retire(tracked.id, why)
     for job in world.jobs_on(pair.node) + world.jobs_leaving(pair.node):
         yield from follow(world, job, f"lost {pair.node.name}: {why}", waits_for=(tracked.id,))
+        # It ended with an error, and the node was already too dead to confirm that. Slurm would let it fail.
+        if job.state == "COMPLETING" and job.reason == "NonZeroExitCode" and job.batch and job.requeue:
+            yield RequeueJob(job, f"it failed as it lost {pair.node.name}")
     yield from fail_node(pair.node, why)
 
 

@@ -60,6 +60,33 @@ def test_a_multi_node_job_runs_again_whichever_node_it_loses(site):
     site.wait_for_job(job)
 
 
+def test_a_job_that_fails_over_a_dead_node_before_the_daemon_sees_it_runs_again(site):
+    site.start(queues(NEVER_IDLE, q=resource(site.ec2.source(), max_nodes=8)))
+    waiting = "echo $SLURMD_NODENAME >>runs-$SLURM_JOB_ID; until [ -e go ]; do sleep 0.5; done"
+    failing = site.sbatch(f"{waiting}; srun true", "--nodes=2")
+    unwilling = site.sbatch(f"{waiting}; exit 1", "--nodes=2", "--no-requeue")
+    succeeding = site.sbatch(waiting, "--nodes=2")
+    cancelled = site.sbatch(f"trap 'exit 1' TERM; {waiting}; sleep 999", "--nodes=2")
+    dependent = site.sbatch("true", f"--dependency=afterok:{failing}", "--kill-on-invalid-dep=yes")
+    jobs = {failing: "COMPLETED", unwilling: "FAILED", succeeding: "COMPLETED", cancelled: "CANCELLED"}
+    for job in jobs:
+        wait_for_run(site, job)
+    site.stop_daemon()
+    for job in jobs:
+        (peer,) = set(site.scontrol("show", "hostnames", site.job(job, "NodeList")).split()) - {
+            *runs(site, job)
+        }
+        site.ec2.end(site.machine_of(peer).id)
+    site.scancel(cancelled)
+    (site.directory / "go").touch()
+    site.wait_until(lambda: {site.job_state(job) for job in jobs} == {"COMPLETING"})
+    site.start_daemon()
+    for job, state in jobs.items():
+        site.wait_for_job(job, state)
+    site.wait_for_job(dependent)
+    assert [len(runs(site, job)) for job in jobs] == [2, 1, 1, 1]
+
+
 def test_an_exclusive_job_runs_again_after_a_spot_notice_and_the_reclaim(site, tmp_path):
     config = queues(q=resource(site.ec2.source(capacity="spot"), max_nodes=1))
     site.start(config | {"node": {"spot_script": f"squeue -h -w q-r-1 >{tmp_path}/left"}})

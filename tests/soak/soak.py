@@ -21,6 +21,8 @@ JOBS_EVERY, FAULTS_EVERY, KILLS_EVERY = 3, 6, 20
 LONGEST_QUEUE = 16
 TIME_TO_DRAIN = 600
 MOST_GROWTH_MIB = 3
+# srun gives up if slurmctld stops in the middle of its request, on any cluster. Only then is it run again.
+CUT_OFF = "Unable to (confirm allocation|create step) for job.*(reset by peer|Zero Bytes)"
 
 
 class Faults:
@@ -72,7 +74,9 @@ def start(site):
 def submit(site, random):
     """Returns how many jobs that makes."""
     option, jobs = random.choice([("--nodes=1", 1), ("--nodes=2", 1), ("--nodes=3", 1), ("--array=1-3", 3)])
-    script = f"srun sleep {random.randint(1, 12)} && echo $SLURM_JOB_ID >>finished"
+    step = f"srun sleep {random.randint(1, 12)}"
+    cut_off = f"grep -qE '{CUT_OFF}' jobs/$SLURM_JOB_ID.out"
+    script = f"({step} || ({cut_off} && {step})) && echo $SLURM_JOB_ID >>finished"
     site.sbatch(script, option, f"--partition={random.choice(list(site.config['queues']))}")
     return jobs
 
@@ -116,6 +120,14 @@ def churn(site, faults, random, seconds, kills):
     return submitted, memory
 
 
+def story(site, job):
+    """Its output, and what both logs say of it."""
+    output = site.directory / f"jobs/{job}.out"
+    logs = site.daemon_log() + (site.directory / "log/slurmctld.log").read_text()
+    mentions = re.findall(rf"(?m)^.*(?:jobs=|JobId=|\(){job}\b.*$", logs)
+    return "\n".join(["", f"Job {job}:", output.read_text() if output.exists() else "", *mentions])
+
+
 def test_soak(site, capsys):
     minutes, seed = int(os.environ["SOAK_MINUTES"]), int(os.environ["SOAK_SEED"])
     random, faults = Random(seed), Faults(site, Random(f"faults {seed}"))
@@ -148,8 +160,7 @@ def test_soak(site, capsys):
     with capsys.disabled():
         print("", *(f"{name:<10}{text}" for name, text in figures.items()), sep="\n")
     unfinished = [job for job, state in states.items() if state != "COMPLETED"]
-    outputs = (site.directory / f"jobs/{job}.out" for job in unfinished)
-    assert not unfinished, "".join(f"\n{path.name}: {path.read_text()}" for path in outputs if path.exists())
+    assert not unfinished, "".join(story(site, job) for job in unfinished)
     assert len(finished) == len(states) == early + late
     assert "Traceback" not in site.daemon_log()
     assert last - middle <= MOST_GROWTH_MIB
