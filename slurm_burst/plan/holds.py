@@ -53,6 +53,8 @@ def tend_idle_nodes(
             continue
         if pair.phase is Phase.STOPPING and not pair.tracked and names_stranger(world, node):
             continue  # its instance was not seen to go, so SuspendTimeout runs its course
+        if pair.phase is Phase.OFF and _names_a_gone_instance(world, pair):
+            yield Unbind(name)
         if not resource:
             why = LEFT_CONFIG
         else:
@@ -73,6 +75,13 @@ def tend_idle_nodes(
                 yield ChangeNode(name, "POWER_UP", "it probes whether the resource boots again")
             elif may_be_shunned(pair) and world.review_jobs and _is_wanted(world, pair):
                 yield ChangeNode(name, "IDLE", "jobs wait, and Slurm may have it as unavailable")
+
+
+def _names_a_gone_instance(world: World, pair: Pair) -> bool:
+    """Before 23.11 the id outlasts a power-down. The next one would then wait out SuspendTimeout for it."""
+    if pair.node.hostname in ("", pair.node.name) or pair.tracked or not pair.resource or world.blind:
+        return False
+    return all(source.location in world.memory.listed for source in pair.resource.sources)
 
 
 def may_be_shunned(pair: Pair) -> bool:

@@ -1,5 +1,7 @@
 """When no source can serve, jobs wait, learn why, and run later or elsewhere."""
 
+import time
+
 import pytest
 
 from tests.e2e.steps import (
@@ -99,3 +101,16 @@ def test_a_job_over_the_quota_keeps_nothing_names_it_and_backs_off_ever_longer(s
         assert standin.live() == []
     assert waits[0] >= 4 and waits[1] >= 8
     assert site.job_state(job) in ("PENDING", "COMPLETING")
+
+
+def test_a_node_that_still_names_a_long_gone_instance_is_soon_back_after_a_shortage(site):
+    site.start(queues(sync={"backoff": 2}, q=resource(site.ec2.source(), max_nodes=2)))
+    # As Slurm before 23.11 leaves it, if the instance went while no daemon ran.
+    site.scontrol("update", "NodeName=q-r-2", "NodeAddr=127.9.9.9", "NodeHostName=i-0123456789abcdef0")
+    for _ in range(2):
+        site.wait_for_pass(after=time.time())
+    site.ec2.set_stock(0)
+    job = site.sbatch("true", "--nodes=2")
+    site.wait_until(lambda: site.job(job, "RestartCnt") != "0")
+    site.ec2.set_stock(None)
+    site.wait_for_job(job, patience=40)
