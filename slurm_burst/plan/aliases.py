@@ -6,8 +6,9 @@ once the job runs, which is too late for the first `srun` of a job that has yet 
 
 from collections.abc import Iterator
 
-from slurm_burst.plan.actions import Action, RequeueJob
+from slurm_burst.plan.actions import Action, RequeueJob, StartJobAfter
 from slurm_burst.plan.failing import follow
+from slurm_burst.plan.jobs import KILL_IN_FLIGHT
 from slurm_burst.plan.world import World
 
 _WHY = "slurmctld restarted while its nodes booted, and forgot their addresses"
@@ -20,3 +21,5 @@ def requeue_jobs_without_aliases(world: World) -> Iterator[Action]:
             if not world.nodes.keys().isdisjoint(job.nodes):
                 yield from follow(world, job, _WHY)
                 yield RequeueJob(job, _WHY)
+                # Slurm sets no hold of its own if all the job's nodes are booting.
+                yield StartJobAfter(job, KILL_IN_FLIGHT, "Slurm's kill of its old copy may arrive late")

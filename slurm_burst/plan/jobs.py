@@ -16,7 +16,7 @@ _TIME_TO_MOVE = 10
 _TIME_TO_REQUEUE = 60
 # Slurm does not wait for a booting node to confirm a kill, and tries to deliver it for up to 11 s.
 # It would end a new run of the job there, as FAILED.
-_KILL_IN_FLIGHT = 12
+KILL_IN_FLIGHT = 12
 _COMMENTS_PER_PASS = 500
 _WAITING_FOR_NODES = ("Resources", "ReqNodeNotAvail", "Nodes required", "Priority", "None")
 
@@ -47,7 +47,7 @@ def follow_requeues(world: World, held: Mapping[str, Obstacle]) -> Iterator[Acti
 def _restart(world: World, job: Job, requeue: Requeue, held: Mapping[str, Obstacle]) -> Iterator[Action]:
     instances = world.memory.instances
     if requeue.was_booting:
-        yield Follow(job.id, replace(requeue, was_booting=False, held_until=world.now + _KILL_IN_FLIGHT))
+        yield Follow(job.id, replace(requeue, was_booting=False, held_until=world.now + KILL_IN_FLIGHT))
     if requeue.was_booting or world.now < requeue.held_until:
         return
     if any(id in instances and not instances[id].halted_at for id in requeue.waits_for):

@@ -5,6 +5,7 @@ import json
 import logging
 import re
 import secrets
+import time
 from pathlib import Path
 
 import pytest
@@ -72,6 +73,7 @@ def test_a_job_bursts_onto_plain_moto(site, request):
     assert site.node("q-r-1", "NodeHostName") == instance["InstanceId"]
     assert site.node("q-r-1", "NodeAddr") == instance["PrivateIpAddress"]
     assert instance["PrivateIpAddress"].startswith("127.99.0.")
+    time.sleep(2)  # -b is vague by a second, and Slurm ignores a boot from before it asked
     site.slurm.spawn("slurmd.out", ["slurmd", "-D", "-b", "-N", "q-r-1"])
     site.wait_for_job(job)
     assert site.output(job) == "hello\n"

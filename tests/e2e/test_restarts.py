@@ -6,6 +6,7 @@ import re
 import sqlite3
 import subprocess
 from contextlib import closing, suppress
+from datetime import datetime
 
 import pytest
 
@@ -167,6 +168,12 @@ def test_the_backups_daemon_stands_by_and_takes_over_running_and_booting_nodes(s
     # Before 23.11 the backup does not get a booting job's node addresses, so that job is placed again.
     requeues = "1" if site.slurm.version < (23, 11) else "0"
     assert (len(runs(site, starting)), site.job(starting, "RestartCnt")) == (1, requeues)
+    if requeues == "1":
+        # Slurm's kill of the first allocation can be 11 s late. A requeue resets SubmitTime.
+        requeued, started = (
+            datetime.fromisoformat(site.job(starting, f)) for f in ("SubmitTime", "StartTime")
+        )
+        assert (started - requeued).total_seconds() >= 11
     power_down(site, "q-r-[1-3]")
     site.wait_for_zero()
     assert len(ec2.machines) == 3
