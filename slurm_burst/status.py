@@ -32,9 +32,11 @@ def read_status(state_dir: Path) -> dict[str, Any]:
         problems["daemon"] = "it is not running; start it with `systemctl start slurm-burst-sync`"
     elif silence > _SILENCE:
         problems["daemon"] = f"pid {daemon['pid']} has been silent for {silence:.0f} s"
+    elif daemon["role"] == "starting":
+        problems["Slurm"] = "the daemon has just started, and waits for slurmctld to answer"
     if state_dir.exists() and not os.statvfs(state_dir).f_bavail:
         problems["disk"] = f"the disk of {state_dir} is full, so this status may be old"
-    if not daemon["running"] or silence > _SILENCE or daemon["role"] == "no controller":
+    if not daemon["running"] or silence > _SILENCE or daemon["role"] in ("starting", "no controller"):
         status["health"] = DOWN
     elif problems or status["backoffs"] or any(r["set_aside"] for r in status["resources"].values()):
         status["health"] = DEGRADED

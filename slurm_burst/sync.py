@@ -53,8 +53,9 @@ def _serve(config_path: str, once: bool, detached: bool) -> None:
     handover.become_owner(state_dir)
     post = Post(Path(state_dir), detached)
     if post.take():
+        from slurm_burst.daemon.log import start_logging
         from slurm_burst.daemon.service import Service
-        from slurm_burst.daemon.wiring import share_one_heap, start_logging
+        from slurm_burst.daemon.wiring import share_one_heap
 
         share_one_heap()
         start_logging()

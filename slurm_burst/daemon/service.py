@@ -1,8 +1,6 @@
 """The daemon as a process: its loop, signals, requests and systemd."""
 
-import os
 import signal
-import socket
 import time
 from contextlib import ExitStack, closing, suppress
 from functools import partial
@@ -23,6 +21,7 @@ from slurm_burst.daemon.metrics import Exporter
 from slurm_burst.daemon.post import Post
 from slurm_burst.daemon.report import Reporter
 from slurm_burst.daemon.requests import Request
+from slurm_burst.daemon.systemd import Readiness, notify
 from slurm_burst.errors import BurstError
 from slurm_burst.files import write_atomically
 from slurm_burst.gate.keeper import Gatekeeper
@@ -38,12 +37,6 @@ _LINGER = 3
 _FAREWELL = 5
 # A detached daemon has nobody to stop it.
 _ORPHANED = 120
-
-
-def _notify(message: str) -> None:
-    if address := os.environ.get("NOTIFY_SOCKET"):
-        with suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as sender:
-            sender.sendto(message.encode(), "\0" + address[1:] if address[0] == "@" else address)
 
 
 def _read_config(path: str) -> tuple[Config, bytes]:
@@ -88,10 +81,11 @@ class Service:
             engine.on_pass.append(partial(self._follow_slurm, gate))
             stack.enter_context(closing(self._enquiries))
             self._listen()
-            _notify("READY=1")
-            self._loop(once)
+            if not post.detached:
+                self._reporter.publish()  # so that `status` tells the truth while slurmctld keeps us waiting
+            self._loop(once, stack.enter_context(closing(Readiness())))
 
-    def _loop(self, once: bool) -> None:
+    def _loop(self, once: bool, readiness: Readiness) -> None:
         engine, post = self._engine, self._post
         busy_at = answered_at = time.time()
         self._collect_requests()
@@ -108,7 +102,9 @@ class Service:
                 # A restart would meet the same fault, and status should show it.
                 structlog.get_logger().exception("the pass failed")
                 engine.context.problem("daemon", repr(error))
-            _notify(f"WATCHDOG=1\nSTATUS={self._reporter.publish()}")
+            notify(f"WATCHDOG=1\nSTATUS={self._reporter.publish()}")
+            if self._reporter.latest["daemon"]["role"] != "starting":
+                readiness.announce()
             now = time.time()
             if once and not self._threads.pending and (not engine.context.changed or engine.role != "active"):
                 return
@@ -144,7 +140,7 @@ class Service:
         return True
 
     def _finish(self) -> None:
-        _notify("STOPPING=1")
+        notify("STOPPING=1")
         self._post.close_door()
         # A call that is still out is settled by the next daemon, through its token.
         deadline = time.monotonic() + _FAREWELL

@@ -1,8 +1,7 @@
-"""The real world behind the engine's ports: threads, files, the log and the clouds."""
+"""The real world behind the engine's ports: threads, files and the clouds."""
 
 import ctypes
 import queue
-import sys
 import threading
 import time
 import uuid
@@ -13,20 +12,16 @@ from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
-import structlog
-
-from slurm_burst import hostlist
 from slurm_burst.backends.interface import Backend
 from slurm_burst.backends.registry import open_backend
 from slurm_burst.backends.types import Location, Mark
 from slurm_burst.config.model import Config
 from slurm_burst.daemon.context import Ports
+from slurm_burst.daemon.log import log
 from slurm_burst.files import write_atomically
-from slurm_burst.journal.events import Event
 from slurm_burst.journal.shared import SharedFiles
 from slurm_burst.journal.store import Journal
 from slurm_burst.slurm.connect import connect
-from slurm_burst.text import printable
 
 T = TypeVar("T")
 
@@ -77,28 +72,6 @@ class _Backends:
             if (location, mark) not in self._open:
                 self._open[location, mark] = open_backend(location, mark)
             return self._open[location, mark]
-
-
-def start_logging() -> None:
-    structlog.configure(
-        processors=[
-            structlog.processors.add_log_level,
-            structlog.processors.TimeStamper(fmt="iso"),
-            structlog.dev.ConsoleRenderer(
-                colors=sys.stderr.isatty(), exception_formatter=structlog.dev.plain_traceback
-            ),
-        ],
-        logger_factory=structlog.PrintLoggerFactory(sys.stderr),
-    )
-
-
-def log(event: Event) -> None:
-    about = {"nodes": hostlist.fold(event.nodes), "jobs": hostlist.fold(map(str, event.jobs))}
-    try:
-        write = getattr(structlog.get_logger(), event.level)
-        write(event.text, **{key: printable(value, 200) for key, value in about.items() if value})
-    except OSError:
-        pass  # the log's disk is full, which the journal's problem already reports
 
 
 def _save_console(directory: Path, name: str, output: str) -> str:

@@ -64,7 +64,8 @@ class Teardown:
         said, recycled = "", set[str]()
         while True:
             status = read_status(self._controls.state_dir)
-            if not status["paused"]:
+            # A daemon that has just started has yet to read the pause.
+            if status["daemon"].get("last_pass_at") and not status["paused"]:
                 raise BurstError("launches were unpaused, so the teardown stops here")
             rows = [row for row in read_nodes(self._controls.state_dir) if "instance" in row]
             # A launch that was in flight at the pause brings instances later.

@@ -1,0 +1,52 @@
+"""The daemon's log, on stderr: for systemd's journal, a file or a terminal."""
+
+import os
+import sys
+import syslog
+from traceback import format_exc
+
+import structlog
+from structlog.typing import EventDict, Processor
+
+from slurm_burst import hostlist
+from slurm_burst.journal.events import Event
+from slurm_burst.text import printable
+
+_PRIORITIES = {"debug": syslog.LOG_DEBUG, "info": syslog.LOG_INFO, "warning": syslog.LOG_WARNING}
+
+
+def start_logging() -> None:
+    with_time_and_level: list[Processor] = [
+        structlog.processors.add_log_level,
+        structlog.processors.TimeStamper(fmt="iso"),
+        structlog.dev.ConsoleRenderer(
+            colors=sys.stderr.isatty(), exception_formatter=structlog.dev.plain_traceback
+        ),
+    ]
+    structlog.configure(
+        processors=[_render_for_journald] if _stderr_is_journald() else with_time_and_level,
+        logger_factory=structlog.PrintLoggerFactory(sys.stderr),
+    )
+
+
+def log(event: Event) -> None:
+    about = {"nodes": hostlist.fold(event.nodes), "jobs": hostlist.fold(map(str, event.jobs))}
+    try:
+        write = getattr(structlog.get_logger(), event.level)
+        write(event.text, **{key: printable(value, 200) for key, value in about.items() if value})
+    except OSError:
+        pass  # the log's disk is full, which the journal's problem already reports
+
+
+def _stderr_is_journald() -> bool:
+    """Whether systemd's variable names our stderr. A process that writes elsewhere may have inherited it."""
+    stream = os.fstat(sys.stderr.fileno())
+    return os.environ.get("JOURNAL_STREAM") == f"{stream.st_dev}:{stream.st_ino}"
+
+
+def _render_for_journald(logger: object, level: str, fields: EventDict) -> str:
+    """Puts the priority before every line, since journald makes an entry of each. It adds the time itself."""
+    message, traceback = fields.pop("event"), format_exc() if fields.pop("exc_info", False) else ""
+    first = " ".join([message, *(f"{key}={value}" for key, value in fields.items())])
+    priority = _PRIORITIES.get(level, syslog.LOG_ERR)
+    return "\n".join(f"<{priority}>{line}" for line in f"{first}\n{traceback}".splitlines())
