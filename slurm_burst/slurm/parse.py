@@ -6,7 +6,9 @@ from functools import lru_cache
 from slurm_burst import hostlist
 from slurm_burst.slurm.types import Job, Node
 
-_FIELD = re.compile(r" (CPUTot|AvailableFeatures|NodeAddr|NodeHostName|RealMemory|State|Partitions)=(\S*)")
+_FIELD = re.compile(
+    r" (CPUTot|AvailableFeatures|NodeAddr|NodeHostName|Port|RealMemory|State|Partitions)=(\S*)"
+)
 
 # Reason, Comment and Extra are unescaped. Only the multi-line layout shows where one of them ends.
 _FREE_LINE = re.compile(r"\n   (?:Reason|Comment|Extra|InstanceId)=")
@@ -59,6 +61,7 @@ def node_record(record: str) -> Node:
         partitions=_members(fields.get("Partitions", ""), ","),
         cpus=int(fields["CPUTot"]),
         memory_mib=int(fields["RealMemory"]),
+        port=int(fields.get("Port", 0)),
     )
 
 

@@ -34,6 +34,7 @@ class Node:
     partitions: frozenset[str] = frozenset()
     cpus: int = 1
     memory_mib: int = 1
+    port: int = 0  # slurmd's, where it is not SlurmdPort
 
     @property
     def busy(self) -> bool:
