@@ -1,13 +1,18 @@
-"""What the EC2 and Compute Engine stand-ins share: machines, capacity, faults and the HTTP server."""
+"""What the EC2 and Compute Engine stand-ins share: machines, capacity and faults."""
 
 import itertools
 import threading
 import time
-from contextlib import suppress
 from dataclasses import dataclass, field
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-_addresses = itertools.count()
+from tests.standins.server import Server
+
+_numbers = itertools.count()
+
+
+def _next_on_loopback():
+    number = next(_numbers)
+    return f"127.{1 + number // 62500}.{number // 250 % 250}.{1 + number % 250}", ""
 
 
 @dataclass
@@ -22,7 +27,9 @@ class Machine:
     state: str = "running"  # running, ending, stopped or gone
     ended_by: str = ""  # api, hand, reclaim or guest
     ended_at: float | None = None
+    ipv6: str = ""  # only where its network has IPv6
     boot_script: str = ""  # user data or startup-script
+    user_data: bytes = b""  # on EC2, before any unpacking
     console: str = ""
     spot_notice: bool = False
     impaired: bool = False
@@ -38,21 +45,18 @@ class Call:
     kind: str  # launch, list, terminate or other
 
 
-class _Server(ThreadingHTTPServer):
-    request_queue_size = 512
-
-    def handle_error(self, request, client_address):
-        """Clients are killed in mid-call on purpose."""
-
-
 class StandIn:
-    """A stateful cloud on loopback. Tests set the attributes under "faults" at any time."""
+    """A stateful cloud. Tests set the attributes under "faults" at any time.
+
+    It listens on `address`. `next_addresses` returns the IPv4 and the IPv6 address of a new machine.
+    """
 
     cloud: str
     zones: tuple
     types: tuple
 
-    def __init__(self):
+    def __init__(self, address="127.0.0.1", next_addresses=_next_on_loopback):
+        self._address, self._next_addresses = address, next_addresses
         self.lock = threading.RLock()
         self.machines = {}
         self.groups = {}  # placement groups or policies, by name
@@ -74,8 +78,8 @@ class StandIn:
         self._closed = threading.Event()
         self._api = self._serve(self._answer_api)
         self._guest = self._serve(self.handle_guest)
-        self.url = f"http://127.0.0.1:{self._api.server_port}"
-        self.guest_url = f"http://127.0.0.1:{self._guest.server_port}"
+        self.url = f"http://{address}:{self._api.server_port}"
+        self.guest_url = f"http://{address}:{self._guest.server_port}"
 
     # Each cloud provides these.
 
@@ -91,9 +95,21 @@ class StandIn:
         """Returns (status, headers, bytes), or None to drop the connection. Calls `record` first."""
         raise NotImplementedError
 
-    def handle_guest(self, request, body):
-        """The same for what machines reach: /MACHINE_ID/ followed by the metadata server's own path."""
+    def handle_metadata(self, machine, path, request):
+        """The same for a machine's metadata server. `path` has its query, and no leading slash."""
         raise NotImplementedError
+
+    def handle_secret(self, path, request, body):
+        """The same for a machine's call to the secret store. None if the request is not for the store."""
+        raise NotImplementedError
+
+    def handle_guest(self, request, body):
+        """Both of those, for machines that share an address: the path starts with /MACHINE_ID/."""
+        id, _, path = request.path.lstrip("/").partition("/")
+        if reply := self.handle_secret(path, request, body):
+            return reply
+        machine = self.machines.get(id)
+        return self.handle_metadata(machine, path, request) if machine else (404, {}, b"")
 
     # For the clouds.
 
@@ -114,9 +130,8 @@ class StandIn:
         return max(0, min(rooms, default=10**9))
 
     def create(self, id, type, zone, capacity, tags, **fields):
-        number = next(_addresses)
-        address = f"127.{1 + number // 62500}.{number // 250 % 250}.{1 + number % 250}"
-        machine = Machine(id, type, zone, capacity, dict(tags), address, time.time(), **fields)
+        address, ipv6 = self._next_addresses()
+        machine = Machine(id, type, zone, capacity, dict(tags), address, time.time(), ipv6=ipv6, **fields)
         with self.lock:
             self.machines[id] = machine
         self.on_boot(machine)
@@ -164,15 +179,15 @@ class StandIn:
 
     def go_offline(self):
         """Refuse API connections. Machines run on."""
-        self._stop(self._api)
+        self._api.stop()
 
     def go_online(self):
         self._api = self._serve(self._answer_api, self._api.server_port)
 
     def close(self):
         self._closed.set()
-        self._stop(self._api)
-        self._stop(self._guest)
+        self._api.stop()
+        self._guest.stop()
 
     def _answer_api(self, request, body):
         if self.hanging:
@@ -182,55 +197,4 @@ class StandIn:
         return self.handle_api(request, body)
 
     def _serve(self, answer, port=0):
-        errors = self.errors
-
-        class Handler(BaseHTTPRequestHandler):
-            protocol_version = "HTTP/1.1"
-            disable_nagle_algorithm = True
-
-            def setup(self):
-                super().setup()
-                self.server.connections.add(self.connection)
-
-            def finish(self):
-                self.server.connections.discard(self.connection)
-                super().finish()
-
-            def respond(self):
-                length = int(self.headers.get("Content-Length") or 0)
-                body = self.rfile.read(length)
-                if len(body) < length:  # the client ended between its headers and its body
-                    self.close_connection = True
-                    return
-                try:
-                    reply = answer(self, body)
-                except Exception as error:
-                    errors.append(f"{self.command} {self.path}: {error!r}")
-                    raise
-                if reply is None:
-                    self.close_connection = True
-                    return
-                status, headers, payload = reply
-                self.send_response(status)
-                for key, value in {**headers, "Content-Length": len(payload)}.items():
-                    self.send_header(key, str(value))
-                self.end_headers()
-                self.wfile.write(payload)
-
-            do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = respond
-
-            def log_message(self, *arguments):
-                pass
-
-        server = _Server(("127.0.0.1", port), Handler)
-        server.connections = set()
-        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
-        return server
-
-    @staticmethod
-    def _stop(server):
-        server.shutdown()
-        server.server_close()
-        for connection in list(server.connections):
-            with suppress(OSError):
-                connection.shutdown(2)
+        return Server(self._address, port, answer, self.errors)

@@ -1,4 +1,4 @@
-"""A stateful EC2 on loopback, for real boto3 to talk to."""
+"""A stateful EC2, for real boto3 to talk to."""
 
 import base64
 import json
@@ -27,7 +27,7 @@ class Ec2StandIn(StandIn):
     subnets = ec2_account.SUBNETS
     image = ec2_account.IMAGE
 
-    def __init__(self):
+    def __init__(self, **network):
         self.account = ec2_account.Account()
         self.requests = []  # pairs of action and parameters
         self.access_keys = []  # that signed each call of the controller
@@ -41,7 +41,7 @@ class Ec2StandIn(StandIn):
         self._buckets = None
         self._fleets = {}
         self._launching = threading.Lock()
-        super().__init__()
+        super().__init__(**network)
 
     def source(self, **settings):
         """A setting given as None is left out, and `template` replaces the pre-built one."""
@@ -117,13 +117,13 @@ class Ec2StandIn(StandIn):
                 return None
         return ec2_wire.reply(action, result)
 
-    def handle_guest(self, request, body):
-        id, _, path = request.path.lstrip("/").partition("/")
+    def handle_metadata(self, machine, path, request):
+        return ec2_guest.answer(machine, request.command, path, request.headers)
+
+    def handle_secret(self, path, request, body):
         if "X-Amz-Target" in request.headers:
             return self._handle_json(request, body, by_controller=False)
-        if id not in self.machines:
-            return 404, {}, b""
-        return ec2_guest.answer(self.machines[id], request.command, path, request.headers)
+        return None
 
     def _handle_json(self, request, body, by_controller=True):
         """The other services: prices, quotas and secrets."""
@@ -132,6 +132,8 @@ class Ec2StandIn(StandIn):
             self.requests.append((action, parameters))
             self.record(action, "other")
         try:
+            if not by_controller:
+                ec2_guest.check_signature(request, body)
             if action in self.denied:
                 raise Refused("AccessDeniedException", f"User is not authorized to perform {action}")
             return 200, _JSON, json.dumps(getattr(self, action)(parameters)).encode()

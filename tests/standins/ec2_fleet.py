@@ -213,6 +213,7 @@ def _start(cloud, pool, capacity, tags):
         tags_for(pool.data, "instance") | tags,
         # cloud-init unpacks it.
         boot_script=(gzip.decompress(script) if script.startswith(b"\x1f\x8b") else script).decode(),
+        user_data=script,
         protected=any(pool.data.get(key) for key in ("DisableApiTermination", "DisableApiStop")),
         details={
             "image": pool.data["ImageId"],
@@ -220,7 +221,7 @@ def _start(cloud, pool, capacity, tags):
             "group": pool.group,
             "reservation": pool.reservation,
             "public": interfaces[0].get("AssociatePublicIpAddress", False),
-            "ipv6": "::1" if interfaces[0].get("Ipv6AddressCount") else None,
+            "has_ipv6": bool(interfaces[0].get("Ipv6AddressCount")),
             "further_cards": [i["NetworkCardIndex"] for i in addressed if i.get("NetworkCardIndex")],
             "template": pool.data,
         },

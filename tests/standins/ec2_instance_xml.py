@@ -99,7 +99,7 @@ def _private(address):
 
 
 def _interface(machine, card, address, at):
-    ipv6 = machine.details.get("ipv6")
+    ipv6 = machine.details.get("has_ipv6") and (machine.ipv6 or "::1")
     ipv6_items = f"<item><ipv6Address>{ipv6}</ipv6Address></item>" if ipv6 and not card else ""
     return (
         f"<item><networkInterfaceId>eni-{card}{machine.id[3:]}</networkInterfaceId>{_place(machine, address)}"

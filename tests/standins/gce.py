@@ -1,4 +1,4 @@
-"""A stateful Compute Engine on loopback, for the real client. Requests must fit the discovery document."""
+"""A stateful Compute Engine, for the real client. Requests must fit the discovery document."""
 
 import base64
 import json
@@ -60,7 +60,7 @@ class GceStandIn(InstanceMethods, ResourceMethods, StandIn):
     types = ("c2-standard-16", "n2-standard-16")
     service_account = "nodes@my-project.iam.gserviceaccount.com"
 
-    def __init__(self):
+    def __init__(self, **network):
         discovery()
         self.resources = {}  # templates, images, subnets and reservations, by path
         self.permissions_used = set()  # (permission, resource path)
@@ -90,7 +90,7 @@ class GceStandIn(InstanceMethods, ResourceMethods, StandIn):
         self._launching = threading.Lock()
         self._rates = Counter()
         self._home = tempfile.TemporaryDirectory(prefix="gce-standin-")
-        super().__init__()
+        super().__init__(**network)
         self._furnish()
 
     def _furnish(self):
@@ -222,19 +222,22 @@ class GceStandIn(InstanceMethods, ResourceMethods, StandIn):
                 )
 
     def handle_guest(self, request, body):
-        url = urlsplit(request.path)
-        if url.path == "/token":
+        if urlsplit(request.path).path == "/token":
             return _json(200, _TOKEN)
-        id, _, path = url.path[1:].partition("/")
-        if not (machine := self.machines.get(id)):
-            return 404, {}, b""
-        if secret := re.fullmatch(r"v1/(projects/[^/]+/secrets/([^/]+))/versions/[^/]+:access", path):
-            return self._access_secret(request, path[3:-7], *secret.groups())
+        return super().handle_guest(request, body)
+
+    def handle_secret(self, path, request, body):
+        if secret := re.fullmatch(r"v1/((projects/[^/]+/secrets/([^/]+))/versions/[^/]+):access", path):
+            return self._access_secret(request, *secret.groups())
+        return None
+
+    def handle_metadata(self, machine, path, request):
+        path, _, query = path.partition("?")
         if not path.startswith("computeMetadata/v1/"):
             return 404, {}, b""
         if request.headers.get("Metadata-Flavor") != "Google":
             return 403, {}, b"Missing Metadata-Flavor:Google header."
-        return self._metadata(machine, path.removeprefix("computeMetadata/v1/"), dict(parse_qsl(url.query)))
+        return self._metadata(machine, path.removeprefix("computeMetadata/v1/"), dict(parse_qsl(query)))
 
     def _metadata(self, machine, key, query):
         def read():
@@ -243,6 +246,7 @@ class GceStandIn(InstanceMethods, ResourceMethods, StandIn):
                 "instance/zone": f"projects/123456789/zones/{machine.zone}",
                 "instance/machine-type": f"projects/123456789/machineTypes/{machine.type}",
                 "instance/network-interfaces/0/ip": machine.address,
+                "instance/attributes/startup-script": machine.boot_script or None,
                 "instance/preempted": "TRUE" if machine.spot_notice else "FALSE",
                 "instance/scheduling/preemptible": "TRUE" if machine.capacity == "spot" else "FALSE",
                 "instance/service-accounts/default/token": json.dumps(_TOKEN, separators=(",", ":")),

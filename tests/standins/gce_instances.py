@@ -249,7 +249,7 @@ class InstanceMethods:
             if "accessConfigs" in asked:
                 interface["accessConfigs"] = [{"type": "ONE_TO_ONE_NAT", "natIP": machine.address}]
             if asked.get("stackType") == "IPV4_IPV6":
-                interface["ipv6Address"] = f"::ffff:{machine.address}"
+                interface["ipv6Address"] = machine.ipv6 or f"::ffff:{machine.address}"
         if machine.maintenance_at:
             resource_status["upcomingMaintenance"] = {"windowStartTime": stamp(machine.maintenance_at)}
         if duration := scheduling.get("maxRunDuration"):
