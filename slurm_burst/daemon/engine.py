@@ -18,6 +18,7 @@ from slurm_burst.plan.actions import RequeueJob
 from slurm_burst.plan.budget import needed_until
 from slurm_burst.plan.holds import may_be_shunned
 from slurm_burst.plan.memory import Memory
+from slurm_burst.plan.old_runs import last_runs
 from slurm_burst.plan.pairs import Phase, Stage
 from slurm_burst.plan.planner import Plan, plan
 from slurm_burst.plan.world import World
@@ -145,6 +146,8 @@ class Engine:
             read_jobs()
             self._jobs_at = now
         decided = plan(world)
+        if jobs is not None:
+            memory.last_runs = last_runs(world)
         if world.aliases_lost_at and not any(isinstance(action, RequeueJob) for action in decided.actions):
             self._aliases_mended = world.aliases_lost_at
         return Pass(world, decided, jobs, context.now - now)

@@ -6,6 +6,7 @@ from dataclasses import replace
 from slurm_burst.plan.actions import Action, Follow, StartJobAfter
 from slurm_burst.plan.failing import comment
 from slurm_burst.plan.memory import Requeue
+from slurm_burst.plan.old_runs import OldRuns
 from slurm_burst.plan.supply import Obstacle
 from slurm_burst.plan.world import World
 from slurm_burst.slurm.types import OURS, Job
@@ -21,7 +22,7 @@ _COMMENTS_PER_PASS = 500
 _WAITING_FOR_NODES = ("Resources", "ReqNodeNotAvail", "Nodes required", "Priority", "None")
 
 
-def follow_requeues(world: World, held: Mapping[str, Obstacle]) -> Iterator[Action]:
+def follow_requeues(world: World, held: Mapping[str, Obstacle], old_runs: OldRuns) -> Iterator[Action]:
     for requeue in world.memory.requeues.values():
         if requeue.settled:
             if world.now >= requeue.retry_at:
@@ -32,7 +33,7 @@ def follow_requeues(world: World, held: Mapping[str, Obstacle]) -> Iterator[Acti
             yield Follow(requeue.job, replace(requeue, settled=True))
         elif job.state == "PENDING":
             yield from comment(job, requeue.words)
-            yield from _restart(world, job, requeue, held)
+            yield from _restart(world, job, requeue, held, old_runs)
         elif job.state == "COMPLETING":
             # A change of start time that is sent now would be lost.
             yield from comment(job, requeue.words)
@@ -44,17 +45,24 @@ def follow_requeues(world: World, held: Mapping[str, Obstacle]) -> Iterator[Acti
                 yield Follow(job.id, replace(requeue, moving_until=0.0))
 
 
-def _restart(world: World, job: Job, requeue: Requeue, held: Mapping[str, Obstacle]) -> Iterator[Action]:
-    instances = world.memory.instances
+def _restart(
+    world: World, job: Job, requeue: Requeue, held: Mapping[str, Obstacle], old_runs: OldRuns
+) -> Iterator[Action]:
     if requeue.was_booting:
         yield Follow(job.id, replace(requeue, was_booting=False, held_until=world.now + KILL_IN_FLIGHT))
     if requeue.was_booting or world.now < requeue.held_until:
         return
-    if any(id in instances and not instances[id].halted_at for id in requeue.waits_for):
+    if old_runs.may_run(job):
         return
     settled = Follow(job.id, replace(requeue, settled=True, moving_until=0.0))
     delay = requeue.retry_at - world.now
-    if delay <= 0 or all(resource in held for resource in requeue.resources):
+    instances = world.memory.instances
+    if any(id in instances and not instances[id].halted_at for id in requeue.waits_for):
+        yield StartJobAfter(job, 0, "its old instance has not halted in time, and may still be running it")
+        yield settled
+    elif requeue.waits_for and old_runs.is_unconfirmed(job):
+        yield settled  # Slurm's own hold stays
+    elif delay <= 0 or all(resource in held for resource in requeue.resources):
         if job.reason == "BeginTime" or not requeue.lifted:
             yield StartJobAfter(job, 0, "nothing runs its old copy, so Slurm's requeue hold is lifted")
         yield Follow(job.id, replace(requeue, lifted=True)) if not requeue.lifted else settled

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from slurm_burst.backends.types import Cause, Health, Instance, Location, Offering, Status
+from slurm_burst.slurm.types import Job
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,6 +31,7 @@ class Tracked:
     keep_until: float = 0.0
     stuck: str = ""  # why the cloud will not terminate it
     missing_since: float = 0.0
+    down_at: float = 0.0  # when its node went DOWN, and so lost its jobs
     halted_at: float = 0.0  # when it was first seen to run nothing
 
     @property
@@ -173,6 +175,7 @@ class Memory:
     suspended: dict[str, float] = field(default_factory=dict)  # when a hook last gave a node up
     silent: dict[str, float] = field(default_factory=dict)  # by node, since when it shows NOT_RESPONDING
     needed_until: dict[str, float] = field(default_factory=dict)  # by node, when its jobs must have ended
+    last_runs: dict[int, Job] = field(default_factory=dict)  # each job, as when it last had nodes
     reserved: dict[str, float] = field(default_factory=dict)  # by resource, the start of its reservation
     slurm_since: float = 0.0  # since when Slurm has answered without a break
     # Another journal knew more than this one, so until then an unknown instance may just be unlisted.

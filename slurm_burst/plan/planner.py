@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from slurm_burst.plan import aliases, binding, failing, holds, jobs, sweep, upkeep
 from slurm_burst.plan.actions import Action
 from slurm_burst.plan.launches import Launcher
+from slurm_burst.plan.old_runs import OldRuns
 from slurm_burst.plan.pairs import Pair, pair_up
 from slurm_burst.plan.rules import apply_rules
 from slurm_burst.plan.supply import Delay, Obstacle, Supply
@@ -27,8 +28,10 @@ def plan(world: World) -> Plan:
     blocked = holds.obstacles(world, supply)
     set_aside = {id: obstacle for id, obstacle in blocked.items() if obstacle.delay is not Delay.BRIEF}
     result = Plan(pairs, set_aside)
+    old_runs = OldRuns(world, pairs)
     steps: list[Callable[[], Iterable[Action]]] = [
-        lambda: jobs.follow_requeues(world, set_aside),
+        lambda: jobs.follow_requeues(world, set_aside, old_runs),
+        old_runs.plan,
         lambda: apply_rules(world, pairs.values()),
         lambda: holds.tend_idle_nodes(world, pairs, supply, blocked),
         lambda: binding.settle_launches(world, pairs),

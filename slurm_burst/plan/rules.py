@@ -146,7 +146,7 @@ def doubt(world: World, pair: Pair) -> Iterator[Action]:
         yield Retire(pair.tracked.id, _trouble(pair.tracked))
     elif not world.memory.listed >= {s.location for s in (pair.resource.sources if pair.resource else ())}:
         return
-    # Nothing proves that the job's old copy has stopped, so Slurm's own requeue hold stays.
+    # Nothing proves that the job's old copy has stopped, so its requeue hold is not lifted.
     yield from fail_node(pair.node, "it does not respond, and the cloud shows no instance for it")
 
 

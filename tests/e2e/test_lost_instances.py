@@ -60,6 +60,23 @@ def test_a_multi_node_job_runs_again_whichever_node_it_loses(site):
     site.wait_for_job(job)
 
 
+def test_a_job_whose_node_is_found_down_runs_again_only_once_its_instance_has_halted(site):
+    site.start(queues(q=resource(site.ec2.source(), max_nodes=2)), daemon=False)
+    short_hold = f"{site.slurm.settings['AuthInfo']},cred_expire=5"
+    site.slurm.configure({"AuthInfo": short_hold, "SchedulerParameters": "sched_interval=1"})
+    site.restart_slurmctld()
+    site.start_daemon()
+    job = submit_long_job(site)
+    old = wait_for_run(site, job)
+    site.ec2.ending_time = 12
+    site.scontrol("update", f"NodeName={runs(site, job)[0]}", "State=DOWN", "Reason=slurm-burst: shutdown")
+    # Well before the renewed hold would run out.
+    site.wait_until(lambda: len(site.ec2.machines) == 2, patience=60)
+    assert old.state == "gone"
+    wait_for_run(site, job, 2)
+    assert "taken off its nodes: lost q-r-1: shutdown" in site.burst("why", str(job)).stdout
+
+
 def test_a_job_that_fails_over_a_dead_node_before_the_daemon_sees_it_runs_again(site):
     site.start(queues(NEVER_IDLE, q=resource(site.ec2.source(), max_nodes=8)))
     waiting = "echo $SLURMD_NODENAME >>runs-$SLURM_JOB_ID; until [ -e go ]; do sleep 0.5; done"

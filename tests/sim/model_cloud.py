@@ -37,6 +37,7 @@ class Machine:
     status: Status = Status.RUNNING
     ends_at: float = float("inf")
     impaired: bool = False
+    cut_off: bool = False  # from the controller, which the cloud does not notice
     reclaimed: bool = False
     node: str = ""  # the name that its node script found
     number: int = 0  # within its launch
@@ -48,7 +49,7 @@ class Machine:
 
     @property
     def answers(self):
-        return self.status is Status.RUNNING and not self.impaired
+        return self.status is Status.RUNNING and not self.impaired and not self.cut_off
 
 
 class ModelCloud:
@@ -61,6 +62,7 @@ class ModelCloud:
         self.faults = set()
         self.dry = set()  # of (zone, capacity)
         self.owner = ""
+        self.ending_time = (0, 3)  # the least and the most, in seconds
         self.on_create = self.on_terminate = lambda machine: None
         self._replies = {}
         self._old_listing = Listing(())
@@ -158,10 +160,13 @@ class ModelCloud:
             self.on_terminate(machine)
             if machine.listed_at > self.clock() or "throttled" in self.faults:
                 refused[machine.id] = Refusal(Cause.THROTTLED, "NotNow")
+            elif "protected" in self.faults:
+                refused[machine.id] = Refusal(Cause.MISCONFIGURED, "Protected")
             elif machine.status is Status.STOPPED:
                 machine.status, machine.ends_at = Status.GONE, self.clock()
             elif machine.status is Status.RUNNING:
-                machine.status, machine.ends_at = Status.ENDING, self.clock() + self.random.uniform(0, 3)
+                machine.status = Status.ENDING
+                machine.ends_at = self.clock() + self.random.uniform(*self.ending_time)
         if "lost replies" in self.faults and self.random.random() < 0.5:
             raise CloudError(Cause.UNKNOWN, "the connection dropped")
         return refused

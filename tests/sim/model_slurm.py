@@ -4,7 +4,6 @@ from dataclasses import dataclass, field
 
 from slurm_burst.slurm.types import NO_ADDRESS, Job, Node, SlurmError
 
-REQUEUE_HOLD = 120
 NOT_RESPONDING_AFTER = 15
 DOWN_AFTER = 45
 CPUS = 2
@@ -57,7 +56,8 @@ class ModelJob:
     ran: bool = False
     comment: str = ""
     machines: tuple = ()  # that its latest run started on
-    cut_off: tuple = ()  # those of them that were lost under it
+    cut_off: tuple = ()  # those of them that the order to kill it did not reach
+    submitted_at: float = 0.0  # or requeued
     leaving: list = field(default_factory=list)  # nodes that have not answered the order to kill it
 
 
@@ -68,6 +68,7 @@ class ModelSlurm:
         self.clock, self.modern = clock, modern
         self.suspend_time, self.suspend_timeout = suspend_time, suspend_timeout
         self.resume_timeout = resume_timeout
+        self.requeue_hold = 121  # cred_expire and a second
         self.node = {node.name: node for node in nodes}
         for node in nodes:
             node.address = node.hostname = node.name
@@ -135,7 +136,8 @@ class ModelSlurm:
                 requeue=job.requeue,
                 restarts=job.restarts,
                 time_limit=job.seconds + 60,
-                started_at=job.started_at,
+                submitted_at=job.submitted_at,
+                started_at=job.eligible_at if job.state == "PENDING" else job.started_at,
                 reason="BeginTime" if job.eligible_at > now else "Resources",
                 comment=job.comment,
             )
@@ -315,16 +317,24 @@ class ModelSlurm:
     def _set_down(self, node, reason):
         node.down, node.reason = True, reason
         for job in self.job.values():
-            job.leaving = [other for other in job.leaving if other is not node]
+            if any(other is node for other in job.leaving):
+                job.leaving = [other for other in job.leaving if other is not node]
+                self._hold(job)
         self._requeue(node)
 
     def _requeue(self, node):
         for job in list(node.jobs):
             self._release(job, "PENDING" if job.requeue else "NODE_FAIL")
             job.restarts += 1
-            job.eligible_at = self.clock() + REQUEUE_HOLD
+            self._hold(job)
+
+    def _hold(self, job):
+        if job.state == "PENDING" and not job.leaving:
+            job.submitted_at, job.eligible_at = self.clock(), self.clock() + self.requeue_hold
 
     def _release(self, job, state):
+        if job.state == "RUNNING":
+            job.cut_off = tuple(machine for machine in job.machines if not machine.answers)
         for node in map(self.node.get, job.nodes):
             node.jobs.remove(job)
             node.busy_at = self.clock()

@@ -42,9 +42,9 @@ class Promises:
 
     def lifting(self, jobs, delay):
         for job in (self.slurm.job[each.id] for each in jobs):
-            if job.state == "PENDING":
+            if job.state == "PENDING" and self.sim.now + delay < job.eligible_at:
                 zombies = [machine.id for machine in job.cut_off if machine.runs]
-                require(not zombies, f"job {job.id} is released while {zombies} may still run it")
+                require(not zombies, f"overlap: job {job.id} is released while {zombies} may still run it")
 
     def created(self, machine):
         if machine.owner != OWNER or not machine.meant_for:
@@ -62,6 +62,9 @@ class Promises:
         require(len(twins) == 1 or self.sim.listings_lied, f"3: {twins} all run as {machine.node}")
 
     def started(self, job):
+        if self.sim.helpless_at < job.submitted_at:
+            zombies = [machine.id for machine in job.cut_off if machine.runs]
+            require(not zombies, f"overlap: job {job.id} starts while {zombies} may still run it")
         zones = {
             (m.region, m.zone)
             for m in job.machines

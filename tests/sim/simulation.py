@@ -26,6 +26,7 @@ CLOUD_FAULTS = (
     *("lost replies", "throttled", "lag", "stale listings", "empty listings", "zone down", "outage"),
     *("quota", "image hangs", "image invalid"),
 )
+LOSSES = ("reclaimed", "stopped", "impaired", "cut off", "shut down")
 HIDING = ("listings", "zone down", "outage")
 
 
@@ -55,6 +56,7 @@ class Simulation:
         self.random = random = Random(seed)
         self.trace = trace
         self.now = self.disturbed_at = START
+        self.helpless_at = 0.0  # when the daemon last could not have held a job back
         self._queue, self._order = [], itertools.count()
         self._shape = (
             random.choice([0, 0, 1]),
@@ -67,6 +69,7 @@ class Simulation:
         ]
         nodes.append(ModelNode("site1", "site", flags=set()))
         self.slurm = ModelSlurm(self.clock, nodes, modern=random.random() < 0.5)
+        self.slurm.requeue_hold = random.choice([11, 121])
         self.promises = Promises(self)
         self.slurm.on_hook, self.slurm.on_start = self._hook, self._job_started
         self.clouds = {
@@ -127,6 +130,7 @@ class Simulation:
 
     def run(self):
         self.start()
+        self.clouds["east"].ending_time = (0, self.random.choice([3, 3, 30]))
         for _ in range(self.random.randint(2, 7)):
             self.at(self.random.uniform(0, STORM), self._submit)
         for _ in range(self.random.randint(1, 9)):
@@ -150,6 +154,8 @@ class Simulation:
             self.listings_lied = True
         if self._troubles or not self._engine:
             self.disturbed_at = self.now
+        if not self._engine or {"slurm down", "partial reads"}.intersection(self._troubles):
+            self.helpless_at = self.now
         if "slurm down" in self._troubles:
             for node in self.slurm.node.values():
                 node.heard_at += 1
@@ -178,8 +184,8 @@ class Simulation:
 
     def _job_started(self, job):
         self.say(f"job {job.id} starts on {[machine.id for machine in job.machines]}")
-        job.cut_off = ()
         self.promises.started(job)
+        job.cut_off = ()
 
     def _created(self, machine):
         if nodes := self._launches.get(machine.token):
@@ -234,20 +240,25 @@ class Simulation:
 
     def _lose_machine(self):
         if machines := [machine for machine in self.running() if machine.answers and machine.owner == OWNER]:
-            machine, how = (
-                self.random.choice(machines),
-                self.random.choice(["reclaimed", "stopped", "impaired"]),
-            )
-            self.say(f"fault: {machine.id} is {how}")
-            for job in self.slurm.job.values():
-                if job.state == "RUNNING" and machine in job.machines:
-                    job.cut_off += (machine,)
-            if how == "impaired":
-                machine.impaired = True
-            elif how == "stopped":
-                machine.status = Status.STOPPED
-            else:
-                machine.status, machine.ends_at, machine.reclaimed = Status.ENDING, self.now + 2, True
+            self.lose(self.random.choice(machines), self.random.choice(LOSSES))
+
+    def lose(self, machine, how):
+        self.say(f"fault: {machine.id} is {how}")
+        if how == "impaired":
+            machine.impaired = True
+        elif how == "cut off":
+            machine.cut_off = True
+        elif how == "stopped":
+            machine.status = Status.STOPPED
+        elif how == "reclaimed":
+            machine.status, machine.ends_at, machine.reclaimed = Status.ENDING, self.now + 2, True
+        else:
+            machine.status, machine.ends_at = Status.ENDING, self.now + 30
+            # The node script does this when job steps outlast its wait for them.
+            node = self.slurm.node.get(machine.node)
+            steps = any(job.state == "RUNNING" and machine in job.machines for job in self.slurm.job.values())
+            if steps and node.name not in self.promises.admin_reasons:
+                self.slurm.change_nodes([node.name], "DOWN", "slurm-burst: shutdown")
 
     def _slurm_fault(self):
         name, longest = self.random.choice([("slurm down", 40), ("partial reads", 6)])
@@ -299,6 +310,7 @@ class Simulation:
 
     def _crash(self):
         self.crashes += 1
+        self.helpless_at = self.now
         self._engine = self._effects_until_crash = None
         fate = self.random.choice(["kept", "kept", "kept", "lost", "takeover"])
         self.say(f"fault: crash; the journal is {fate}")

@@ -9,6 +9,7 @@ from slurm_burst.daemon import launching, observer
 from slurm_burst.plan import rules, sweep
 from slurm_burst.plan.actions import Retire
 from slurm_burst.plan.budget import Purse
+from slurm_burst.plan.old_runs import OldRuns
 from tests.sim.simulation import Simulation, violation
 
 
@@ -61,3 +62,8 @@ def test_it_catches_an_unlisted_instance_being_taken_for_dead(monkeypatch):
 def test_it_catches_a_budget_that_forgets_what_the_pass_has_planned(monkeypatch):
     monkeypatch.setattr(Purse, "add", lambda purse, charge: None)
     assert ": 8: " in first_violation()
+
+
+def test_it_catches_a_requeue_hold_that_is_not_renewed(monkeypatch):
+    monkeypatch.setattr(OldRuns, "plan", lambda old_runs: ())
+    assert ": overlap: " in first_violation()
