@@ -37,7 +37,7 @@ def check(config_path: str, offline: bool) -> list[Remark]:
         for key, use in here.items()
         for finding in check_offline(use)
     ]
-    remarks += _exposed_munge_key(file)
+    remarks += _exposed_keys(file)
     cloud_remarks, reachable, faulty = _ask_clouds(file, {} if offline else uses)
     remarks += cloud_remarks
     remarks += _stale_templates(file) if reachable else ()
@@ -56,13 +56,14 @@ def check(config_path: str, offline: bool) -> list[Remark]:
     return in_order([*remarks, *undeclared, *_slurm(file, declared, reached)])
 
 
-def _exposed_munge_key(file: ConfigFile) -> Iterator[Remark]:
+def _exposed_keys(file: ConfigFile) -> Iterator[Remark]:
     problem = "any job can read it with the instance's credentials, and then act as root in Slurm"
     for resource in file.config.resources.values():
         node = resource.node
-        if node.guard_metadata is False and any(node.secrets(source.cloud) for source in resource.sources):
-            place = file.place(*key_of(resource), "node", "munge_key")
-            yield Remark("warning", place, problem, "remove `guard_metadata: false`")
+        for name, key in (("munge_key", node.munge_key), ("slurm_key", node.slurm_key)):
+            if node.guard_metadata is False and any(key.secret(source.cloud) for source in resource.sources):
+                place = file.place(*key_of(resource), "node", name)
+                yield Remark("warning", place, problem, "remove `guard_metadata: false`")
 
 
 def _ask_clouds(

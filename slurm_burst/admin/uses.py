@@ -4,23 +4,22 @@ from collections import defaultdict
 
 from slurm_burst.admin.remarks import key_of
 from slurm_burst.backends.interface import Use
+from slurm_burst.backends.registry import node_script
 from slurm_burst.backends.types import Location
 from slurm_burst.config.document import Key
 from slurm_burst.config.model import Config
-from slurm_burst.node.script import render
 
 
 def uses_by_location(config: Config) -> dict[Location, dict[Key, Use]]:
     """Each use under the key of its source in the config."""
     uses: dict[Location, dict[Key, Use]] = defaultdict(dict)
     for resource in config.resources.values():
-        script = render(resource.node)
         for index, source in enumerate(resource.sources):
             uses[source.location][(*key_of(resource), "sources", index)] = Use(
                 source=source,
                 max_nodes=len(resource.node_names),
                 grouped=resource.placement == "cluster",
-                node_script=script,
+                node_script=node_script(source.cloud, resource.node),
                 secrets=resource.node.secrets(source.cloud),
             )
     return uses

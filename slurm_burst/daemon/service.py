@@ -14,6 +14,7 @@ from slurm_burst.config.load import ConfigError, parse_config, read_config
 from slurm_burst.config.locate import LAST_GOOD_NAME
 from slurm_burst.config.model import Config
 from slurm_burst.daemon import wiring
+from slurm_burst.daemon.address_list import AddressList
 from slurm_burst.daemon.engine import Engine, Pass
 from slurm_burst.daemon.enquiries import Enquiries
 from slurm_burst.daemon.ledger import Ledger
@@ -67,6 +68,7 @@ class Service:
         self._reporter = Reporter(self._engine, post)
         self._enquiries = Enquiries(post.state_dir)
         self._exporter = Exporter(self._engine, lambda: self._reporter.latest) if config.metrics else None
+        self._engine.on_pass.append(AddressList(self._engine.context).update)
         self._engine.on_pass.append(Ledger(self._engine.context).note)
         self._engine.context.problem("config", complaint)
 

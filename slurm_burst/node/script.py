@@ -1,4 +1,4 @@
-"""Puts the node script together from the parts in sh/ that the settings use."""
+"""Puts the node script together from the parts in sh/ that the settings use, and one cloud's own."""
 
 from collections.abc import Iterable, Iterator
 from importlib.resources import files
@@ -6,8 +6,6 @@ from math import ceil
 from shlex import join, quote
 
 from slurm_burst.node.settings import Mount, NodeSetup
-
-USER_DATA_LIMIT = 16384
 
 _NFS = ("nfs", "hard")
 _LUSTRE = ("lustre", "relatime,flock")
@@ -20,88 +18,107 @@ _FILE_SYSTEMS = {
     "lustre": _LUSTRE,
     "fsx-lustre": _LUSTRE,
 }
-# Restarting the unit to restart slurmd is not a shutdown.
-_UNLESS_RESTARTING = "{ has_systemd && systemctl is-system-running; } | grep -qE 'running|degraded' ||"
+_STEP_WRAPPER = "/usr/lib/slurm-burst-node/slurmstepd"
+_STANDARD_PLACES = (
+    "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:/opt/slurm/sbin:/opt/slurm/bin"
+)
 
 
-def render(setup: NodeSetup) -> str:
-    """The whole node script, for user data or a startup script."""
-    slurmd = [*(["--conf-server", setup.conf_server] if setup.conf_server else []), *setup.slurmd_options]
+def render(setup: NodeSetup, cloud: str, cloud_package: str) -> str:
+    """The whole node script for one cloud, whose package holds node.sh and node_secret.sh."""
+    slurmd = [
+        *(["-d", _STEP_WRAPPER] if setup.resolve_names else []),
+        *(["--conf-server", setup.conf_server] if setup.conf_server else []),
+        *setup.slurmd_options,
+    ]
     spot = [_site_step("spot script", setup.spot_script)] if setup.spot_script else []
-    shutdown = [setup.shutdown_script] if setup.shutdown_script else []
+    shutdown = [_site_step("shutdown script", setup.shutdown_script)] if setup.shutdown_script else []
     agent = "\n".join(
         [
             "#!/bin/sh",
-            *_variables(setup),
-            *(_part(name) for name, used in _parts(setup).items() if used),
-            _function("before_name", _steps_before_name(setup)),
+            *_variables(setup, cloud),
+            *(_part(name) for name, used in _parts(setup, cloud).items() if used),
+            _read(cloud_package, "node.sh"),
+            *([_read(cloud_package, "node_secret.sh")] if setup.secrets(cloud) else []),
+            _function("before_name", _steps_before_name(setup, cloud)),
             _function("after_name", _steps_after_name(setup)),
-            _function("start_slurmd", [join(["run_slurmd", *slurmd])]),
+            _function("start_slurmd", [join(["supervise_slurmd", *slurmd])]),
+            _function("every_five_seconds", ["; ".join(_repeated_checks(setup))]),
             _function("on_spot_notice", spot),
-            _function(
-                "on_shutdown", (f"{_UNLESS_RESTARTING} {_site_step('shutdown script', s)}" for s in shutdown)
-            ),
+            _function("on_shutdown", shutdown),
             _part("main"),
         ]
     )
+    return _fill(_part("install"), agent)
+
+
+def render_hosts_script() -> str:
+    """The script that makes cloud nodes' names resolve on a controller or a login host."""
+    return _fill(_part("hosts_install"), "\n".join(["#!/bin/sh", _part("addresses"), _part("hosts_main")]))
+
+
+def _fill(installer: str, agent: str) -> str:
+    """The installer, with the agent in its here-document."""
     end = "END_OF_AGENT"
     while end in agent:
         end += "_"
-    return _part("install").replace("@END@", end).replace("@AGENT@", agent) + "\n"
+    return installer.replace("@END@", end).replace("@AGENT@", agent) + "\n"
 
 
-def _parts(setup: NodeSetup) -> dict[str, object]:
-    key = setup.munge_key
+def _parts(setup: NodeSetup, cloud: str) -> dict[str, object]:
+    """Each part, and whether these settings use it."""
     scripts = setup.boot_scripts or setup.start_scripts or setup.spot_script or setup.shutdown_script
     return {
-        "base": True,
-        "join": True,
-        "spot": True,
-        "peers": True,
+        **dict.fromkeys(("base", "service", "addresses", "join", "slurmd", "leave", "srun_ports"), True),
+        "peers": setup.resolve_names,
         "hostname": setup.hostname == "node",
         "guard": setup.guards_metadata,
-        "munge": key.aws or key.gcp,
-        "munge_aws": key.aws,
-        "munge_gcp": key.gcp,
-        "limit": scripts or setup.mounts,
+        "keys": setup.secrets(cloud),
+        "munge_key": setup.munge_key.secret(cloud),
+        "slurm_key": setup.slurm_key.secret(cloud),
+        "time_limit": scripts or _mounts(setup, cloud),
         "site": scripts,
-        "mount": setup.mounts,
+        "mount": _mounts(setup, cloud),
         "scratch": setup.scratch,
     }
 
 
 def _part(name: str) -> str:
-    """User data is scarce, so indentation goes, and every comment that does not start with ##."""
-    lines = map(str.strip, (files(__package__) / "sh" / f"{name}.sh").read_text().splitlines())
-    return "\n".join(line.replace("## ", "# ", 1) for line in lines if line and not line.startswith("# "))
+    return _read("slurm_burst.node", f"sh/{name}.sh")
 
 
-def _variables(setup: NodeSetup) -> Iterator[str]:
+def _read(package: str, name: str) -> str:
+    """A file without its comments, since user data is scarce. One that starts with ## stays."""
+    lines = (files(package) / name).read_text().splitlines()
+    return "\n".join(line.replace("## ", "# ", 1) for line in lines if not line.lstrip().startswith("# "))
+
+
+def _variables(setup: NodeSetup, cloud: str) -> Iterator[str]:
     yield f"abandoned_after={ceil(setup.abandoned_after)}"
     yield f"spot_signal={setup.spot_signal}"
-    if _parts(setup)["limit"]:
+    if _parts(setup, cloud)["time_limit"]:
         yield f"script_timeout={ceil(setup.script_timeout)}"
-    if setup.slurm_prefix:
-        yield f"PATH={quote(f'{setup.slurm_prefix}/bin:{setup.slurm_prefix}/sbin')}:$PATH"
+    prefix = quote(f"{setup.slurm_prefix}/bin:{setup.slurm_prefix}/sbin:") if setup.slurm_prefix else ""
+    yield f'export PATH={prefix}"$PATH":{_STANDARD_PLACES}'
     if setup.slurm_conf:
         yield f"export SLURM_CONF={quote(setup.slurm_conf)}"
     if setup.conf_server:
         yield f"export SLURM_CONF_SERVER={quote(setup.conf_server)}"
 
 
-def _steps_before_name(setup: NodeSetup) -> Iterator[str]:
-    key = setup.munge_key
+def _mounts(setup: NodeSetup, cloud: str) -> list[Mount]:
+    return [mount for mount in setup.mounts if mount.cloud in (None, cloud)]
+
+
+def _steps_before_name(setup: NodeSetup, cloud: str) -> Iterator[str]:
     if setup.guards_metadata:
         yield _step("guard metadata", "guard_metadata")
-    if key.aws:
-        yield _step("munge key", "munge_key", "aws_secret", key.aws, key.aws_endpoint_url or "", only="aws")
-    if key.gcp:
-        version = key.gcp if key.gcp.count("/") > 3 else f"{key.gcp}/versions/latest"
-        yield _step("munge key", "munge_key", "gcp_secret", version, key.gcp_endpoint_url or "", only="gcp")
-    for mount in setup.mounts:
-        yield _mount_step(mount)
+    for kind, key in (("munge", setup.munge_key), ("slurm", setup.slurm_key)):
+        if secret := key.secret(cloud):
+            yield _step(f"{kind} key", f"install_{kind}_key", secret, key.endpoint_url(cloud) or "")
+    yield from map(_mount_step, _mounts(setup, cloud))
     if setup.scratch:
-        yield _step("scratch disks", "scratch", setup.scratch)
+        yield _step("scratch disks", "mount_scratch", setup.scratch)
     for number, text in enumerate(setup.boot_scripts, 1):
         yield _site_step(f"boot script {number}", text)
 
@@ -109,8 +126,18 @@ def _steps_before_name(setup: NodeSetup) -> Iterator[str]:
 def _steps_after_name(setup: NodeSetup) -> Iterator[str]:
     if setup.hostname == "node":
         yield _step("host name", "set_hostname")
+    if setup.resolve_names:
+        yield _step("node names", "wrap_slurmstepd")
     for number, text in enumerate(setup.start_scripts, 1):
         yield _site_step(f"start script {number}", text)
+
+
+def _repeated_checks(setup: NodeSetup) -> Iterator[str]:
+    if setup.guards_metadata:
+        yield "guard_metadata"
+    if setup.hostname == "node":
+        yield "keep_hostname"
+    yield "check_srun_ports"
 
 
 def _mount_step(mount: Mount) -> str:
@@ -120,7 +147,7 @@ def _mount_step(mount: Mount) -> str:
         options += ["tls"] * mount.tls + ["iam"] * mount.iam
         options += [f"accesspoint={mount.access_point}"] if mount.access_point else []
     arguments = (kind, ",".join(options), mount.source, mount.path)
-    return _step(f"mount {mount.path}", "attach", *arguments, only=mount.cloud)
+    return _step(f"mount {mount.path}", "attach", *arguments)
 
 
 def _site_step(title: str, text: str) -> str:
@@ -129,12 +156,11 @@ def _site_step(title: str, text: str) -> str:
     return _step(title, "site_script", text, *(interpreter or ["sh", "-e"]))
 
 
-def _step(title: str, *command: str, only: str | None = None) -> str:
-    step = join(["step", title, *command])
-    return f"[ $cloud != {only} ] || {step}" if only else step
+def _step(title: str, *command: str) -> str:
+    return join(["step", title, *command])
 
 
 def _function(name: str, commands: Iterable[str]) -> str:
     """Stops at the first command that fails."""
-    body = " || return\n".join(commands) or ":"
-    return f"{name}() {{\n{body}\n}}"
+    body = " || return\n    ".join(commands) or ":"
+    return f"{name}() {{\n    {body}\n}}"

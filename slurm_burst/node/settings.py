@@ -22,8 +22,8 @@ MountSource = Annotated[
 ]
 
 
-class MungeKey(Section):
-    """Where each cloud keeps the munge key. On a cloud that is left out, the image's own key is used."""
+class StoredKey(Section):
+    """Where each cloud keeps a key. On a cloud that is left out, the image's own key is used."""
 
     aws: AwsSecret | None = None
     """A Secrets Manager secret, binary or base64 text: its name in the instance's region, or its ARN."""
@@ -33,6 +33,12 @@ class MungeKey(Section):
     """A private endpoint for Secrets Manager."""
     gcp_endpoint_url: Url | None = None
     """A private endpoint for Secret Manager."""
+
+    def secret(self, cloud: str) -> str | None:
+        return {"aws": self.aws, "gcp": self.gcp}.get(cloud)
+
+    def endpoint_url(self, cloud: str) -> str | None:
+        return {"aws": self.aws_endpoint_url, "gcp": self.gcp_endpoint_url}.get(cloud)
 
 
 class Mount(Section):
@@ -75,12 +81,16 @@ class NodeSetup(Section):
     """Set the host name to the node's name, or keep the cloud's."""
     abandoned_after: Duration = 3600
     """An idle instance powers off once Slurm has been gone, or has not named it, for this long. 0: never."""
-    munge_key: MungeKey = MungeKey()
+    resolve_names: bool = True
+    """Keep the other nodes' names in /etc/hosts. It costs one request to slurmctld per job step and node."""
+    munge_key: StoredKey = StoredKey()
     """Fetch the munge key from the cloud's secret store."""
+    slurm_key: StoredKey = StoredKey()
+    """With AuthType=auth/slurm, fetch slurm.key from the cloud's secret store. The image needs sackd."""
     guard_metadata: bool | None = None
     """Let only root reach the metadata server, where any job could get the credentials that read the
-    munge key. Needs iptables. Jobs then cannot use the instance's role, nor look up OS Login users.
-    Default: on with `munge_key`."""
+    key. Needs nftables or iptables. Jobs then cannot use the instance's role, nor look up OS Login users.
+    Default: on with `munge_key` or `slurm_key`."""
     conf_server: Server | None = None
     """Configless Slurm: the controller's HOST or HOST:PORT."""
     slurm_conf: NodePath | None = None
@@ -115,10 +125,9 @@ class NodeSetup(Section):
     @property
     def guards_metadata(self) -> bool:
         if self.guard_metadata is None:
-            return bool(self.munge_key.aws or self.munge_key.gcp)
+            return any(key.aws or key.gcp for key in (self.munge_key, self.slurm_key))
         return self.guard_metadata
 
     def secrets(self, cloud: str) -> tuple[str, ...]:
         """What an instance reads from that cloud's secret store, as the config spells it."""
-        secret = {"aws": self.munge_key.aws, "gcp": self.munge_key.gcp}.get(cloud)
-        return (secret,) if secret else ()
+        return tuple(filter(None, (self.munge_key.secret(cloud), self.slurm_key.secret(cloud))))

@@ -118,6 +118,18 @@ class Scontrol:
         bindings = [Binding(name, NO_ADDRESS, name, "") for name in names]
         try_all(lambda batch: self._run("scontrol", *_update(batch, False)), batches(bindings))
 
+    def keep_triggers(self, label: str, texts: Sequence[str]) -> None:
+        user = self.settings()["SlurmUser"].partition("(")[0]
+        shown = self._run("strigger", "--get", "--noheader", f"--user={user}")
+        ids = {text.strip(): id for id, text in re.findall(rf"(?m)^ *(\d+) .* /bin/true {label}(.*)", shown)}
+        # The new ones come first, so that a reader never finds a text missing.
+        for text in texts:
+            if ids.pop(text, None) is None:
+                program = f"--program=/bin/true {label} {text}".strip()
+                self._run("strigger", "--set", "--burst_buffer", "--flags=PERM", program)
+        for id in ids.values():
+            self._run("strigger", "--clear", f"--id={id}")
+
     def change_nodes(self, names: Sequence[str], state: NodeChange, reason: str = "") -> None:
         # scontrol takes one quote off each end.
         words = [f"State={state}", *([f'Reason="{printable(reason)}"'] if reason else [])]

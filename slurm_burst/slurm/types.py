@@ -121,6 +121,9 @@ class Controller(Protocol):
     def unbind(self, names: Sequence[str]) -> None:
         """Set NodeHostName back to the node's name, and NodeAddr to NO_ADDRESS."""
 
+    def keep_triggers(self, label: str, texts: Sequence[str]) -> None:
+        """Have one trigger for each text, and no other with this label. They do nothing but hold the text."""
+
     def change_nodes(self, names: Sequence[str], state: NodeChange, reason: str = "") -> None: ...
 
     def comment_jobs(self, jobs: Sequence[Job], comment: str) -> None: ...

@@ -1,16 +1,19 @@
 """Gives a stand-in's machines a life: each boots the real node script, which starts a real slurmd."""
 
+import re
 import shutil
 import threading
 import time
 
-from slurm_burst.backends.local.machine import Machine
-from slurm_burst.node.script import render
+from slurm_burst.backends.local.machine import Machine, on_disk
+from slurm_burst.backends.registry import node_script
 from slurm_burst.node.settings import NodeSetup
 
 # Slurm ignores a slurmd that seems to have booted before the resume, and `slurmd -b` can seem 1 s older.
 SHORTEST_BOOT = 1.1
 FAILING_SCRIPT = "echo 'slurm-burst: FAILED: mount /home: mount.nfs: Connection timed out'; exit 1"
+# The node script's own addresses for them, which no test may reach.
+_SECRET_STORES = re.compile(r"https://secrets?manager\.[\w.$]+")
 
 # An /etc in which only `hosts` is the machine's own. A mount of that one file would miss its replacement.
 _WITH_OWN_HOSTS = """exec unshare --mount sh -ec '
@@ -52,13 +55,14 @@ class Machines:
         return Machine(self._slurm.directory / "machines" / machine.id)
 
     def boot(self, machine):
-        script = machine.boot_script or render(self.setup)
+        script = machine.boot_script or node_script(self._standin.cloud, self.setup)
         script = "" if self.hanging else FAILING_SCRIPT if self.failing else script
         url = self._standin.metadata_url(machine)
+        script = _SECRET_STORES.sub(url, script)
         environment = {
             **self._slurm.environment,
-            "SLURM_BURST_METADATA_URL": url,
-            "SLURM_BURST_SECRETS_URL": url,
+            "AWS_EC2_METADATA_SERVICE_ENDPOINT": url,
+            "GCE_METADATA_HOST": url.removeprefix("http://"),
             **self.environment,
         }
         delay = max(self.boot_delay, round(machine.created_at + SHORTEST_BOOT - time.time(), 3))
@@ -68,7 +72,7 @@ class Machines:
                 (home / "etc/munge").mkdir(parents=True, exist_ok=True)
                 if self.own_hosts:
                     shutil.copy("/etc/hosts", home / "etc")
-                    (home / "user-data").write_text(script)
+                    (home / "user-data").write_text(on_disk(script, home))
                     script = _WITH_OWN_HOSTS
                 self.guest(machine).boot(script, environment, delay)
                 self._on[machine.id] = machine

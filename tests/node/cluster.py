@@ -1,8 +1,11 @@
 """A real Slurm whose cloud nodes the test binds, as the daemon would."""
 
 import itertools
+from contextlib import contextmanager
 
+from slurm_burst.daemon.address_list import LABEL
 from slurm_burst.demo.private_slurm import PrivateSlurm
+from slurm_burst.slurm.scontrol import Scontrol
 from tests.node.guest import until
 
 
@@ -45,6 +48,15 @@ class Cluster(PrivateSlurm):
     def bind(self, name, id):
         named = [f"InstanceId={id}", "InstanceType=small"] if self.version >= (23, 11) else []
         self.update(name, "NodeAddr=127.0.0.1", f"NodeHostname={id}", *named)
+
+    @contextmanager
+    def address_list(self, text):
+        """Without one, instances read every node."""
+        Scontrol(str(self.conf)).keep_triggers(LABEL, [text])
+        try:
+            yield
+        finally:
+            Scontrol(str(self.conf)).keep_triggers(LABEL, [])
 
     def node(self, name, field):
         return self.run("sinfo", "-hN", "-n", name, "-O", f"{field}:0").stdout.partition("\n")[0].strip()

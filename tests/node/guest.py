@@ -4,6 +4,7 @@ metadata server and secret store on loopback."""
 import base64
 import json
 import os
+import re
 import shutil
 import threading
 import time
@@ -14,17 +15,19 @@ from botocore.auth import SigV4Auth
 from botocore.awsrequest import AWSRequest
 from botocore.credentials import Credentials
 
+from slurm_burst.backends.local.machine import on_disk
 from slurm_burst.backends.local.tree import ProcessTree
+from slurm_burst.backends.registry import node_script
 from slurm_burst.demo.private_slurm import PATH
-from slurm_burst.node.script import render
 from slurm_burst.node.settings import NodeSetup
 
 ROLE = Credentials("ASIADUMMY", "dummy/secret+key", "dummy/session+token==")
 ACCESS_TOKEN = "ya29.dummy"
 SHIMS = {
     **dict.fromkeys(("hostname", "hostnamectl", "poweroff", "service", "systemctl", "chown"), ""),
-    **dict.fromkeys(("mount", "mdadm", "mkfs.ext4", "iptables"), ""),
-    **{"mountpoint": "exit 32", "blkid": "exit 2", "aws": "exit 1"},
+    **dict.fromkeys(("mount", "mdadm", "mkfs.ext4", "iptables", "ip6tables", "lsblk"), ""),
+    **dict.fromkeys(("ss", "nvidia-smi", "nvidia-modprobe"), ""),
+    **{"mountpoint": "exit 32", "blkid": "exit 2", "nft": "exit 1"},
 }
 
 
@@ -41,9 +44,18 @@ class Guest:
         self.root, self.id, self.cloud = root, id, cloud
         self.spot_notice = False
         self.secrets = {}  # by name: a reply's fields on AWS, bytes on Compute Engine
+        self.patience = 60
         self.trees = []
-        for directory in ("bin", "dev/disk/by-id", "etc/munge", "etc/systemd/system"):
+        for directory in (
+            "bin",
+            "dev/disk/by-id",
+            "etc/munge",
+            "etc/systemd/system",
+            "sys/class/tty/console",
+        ):
             (root / directory).mkdir(parents=True)
+        (root / "etc/hosts").write_text("127.0.0.1 localhost\n")
+        (root / "sys/class/tty/console/active").write_text("ttyS0\n")
         for name, body in SHIMS.items():
             self.shim(name, body)
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), self._handler())
@@ -53,30 +65,34 @@ class Guest:
         self.environment = {
             "PATH": f"{root}/bin:{PATH}",
             "SLURM_CONF": str(slurm.conf if slurm else root / "slurm.conf"),
-            "SLURM_BURST_ROOT": str(root),
-            "SLURM_BURST_METADATA_URL": self.url,
-            "SLURM_BURST_SECRETS_URL": self.url,
+            "AWS_EC2_METADATA_SERVICE_ENDPOINT": self.url,
+            "GCE_METADATA_HOST": self.url.removeprefix("http://"),
         }
         if cloud == "local":
             self.environment["SLURM_BURST_INSTANCE_ID"] = id
         if slurm:
-            for name in ("scontrol", "sinfo", "squeue", "slurmd"):
+            for name in ("scontrol", "sinfo", "squeue", "strigger"):
                 self.spy(name)
+            # Slurm ignores a host that booted before it asked for the node. -b pretends a boot, once.
+            self.spy("slurmd", f'mkdir {root}/run/slurm-burst-node/booted 2>/dev/null && set -- "$@" -b')
         else:
             self.shim("scontrol", f'cat "{root}/nodes"')
-            self.shim("sinfo", f"echo 'idle+cloud|{id} 127.0.0.1|none'")
+            self.shim("sinfo", "echo 'idle+cloud|none'")
+            self.shim("strigger")
             self.shim("slurmd", "exec sleep 600")
-            self.shim("squeue")  # other tests' job steps on this host can make it look busy
-            (root / "nodes").write_text(f"NodeName=n_1\n   NodeAddr=a NodeHostName={id}\n   State=IDLE\n")
+            self.shim("squeue")
+            (root / "nodes").write_text(
+                f"NodeName=n_1\n   NodeAddr=a NodeHostName={id}\n   State=IDLE+CLOUD\n"
+            )
 
     def shim(self, name, body="", version='[ "$1" = -V ] && echo slurm 22.05.8 && exit'):
         path = self.root / "bin" / name
         path.write_text(f'#!/bin/sh\n{version}\nprintf "%s\\n" "{name} $*" >>"{self.root}/calls"\n{body}\n')
         path.chmod(0o755)
 
-    def spy(self, name):
+    def spy(self, name, first=""):
         real = f'exec {shutil.which(name, path=PATH)} "$@"'
-        self.shim(name, real, version=f'[ "$1" = -V ] && {real}')
+        self.shim(name, f"{first}\n{real}", version=f'[ "$1" = -V ] && {real}')
 
     def add_systemd(self):
         (self.root / "run/systemd/system").mkdir(parents=True)
@@ -84,12 +100,16 @@ class Guest:
         start = f"$(sed -n 's/^ExecStart=//p' {self.unit}) >>{self.root}/output 2>&1 &"
         self.shim(
             "systemctl",
-            f"case $* in start*slurm-burst-node) {start} ;; "
+            f"case $* in *start*slurm-burst-node) {start} ;; "
             f"is-system-running) cat {self.root}/system ;; esac",
         )
 
     def boot(self, launcher=("sh",), **settings):
-        (self.root / "user-data").write_text(render(NodeSetup(**settings)))
+        for key in settings.keys() & {"munge_key", "slurm_key"}:
+            settings[key] = {**settings[key], "aws_endpoint_url": self.url, "gcp_endpoint_url": self.url}
+        script = node_script(self.cloud, NodeSetup(**settings))
+        script = script.replace("\npatience=60\n", f"\npatience={self.patience}\n")
+        (self.root / "user-data").write_text(on_disk(script, self.root))
         self.run(*launcher, str(self.root / "user-data"))
         return self
 
@@ -110,6 +130,9 @@ class Guest:
     def read(self, path):
         return (self.root / path).read_text(errors="replace") if (self.root / path).exists() else ""
 
+    def has_registered(self):
+        return (self.root / "run/slurm-burst-node/registered").exists()
+
     def pid(self, name):
         return int(self.read(f"run/slurm-burst-node/{name}.pid") or 0)
 
@@ -118,7 +141,8 @@ class Guest:
 
     def slurmd_starts(self):
         """The arguments that every Slurm release gets."""
-        return [call.partition(" --instance-id")[0] for call in self.calls("slurmd")]
+        usual = r" (--instance-id|--instance-type|-d) \S+"
+        return [re.sub(usual, "", call) for call in self.calls("slurmd")]
 
     def until(self, condition):
         return until(condition, self.explain)
@@ -187,7 +211,15 @@ class Guest:
         copy.context["timestamp"] = request.headers["X-Amz-Date"]
         signer = SigV4Auth(ROLE, "secretsmanager", self.signed_region)
         signature = signer.signature(signer.string_to_sign(copy, signer.canonical_request(copy)), copy)
-        return signature == fields["Signature"] and request.headers["X-Amz-Security-Token"] == ROLE.token
+        # AWS wants every x-amz header signed.
+        unsigned = {name.lower() for name in request.headers if name.lower().startswith("x-amz")} - set(
+            headers
+        )
+        return (
+            not unsigned
+            and signature == fields["Signature"]
+            and request.headers["X-Amz-Security-Token"] == ROLE.token
+        )
 
     def _answer_gcp(self, request, path, body):
         if path.endswith(":access"):

@@ -1,8 +1,8 @@
 """From user data to a registered slurmd, on real Slurm."""
 
+import os
 import re
-import shutil
-import subprocess
+import signal
 import sys
 from pathlib import Path
 
@@ -18,11 +18,13 @@ BLOCK_SIGNALS = (
 
 
 @pytest.mark.parametrize("cloud", ["aws", "gcp", "local"])
-def test_a_bound_instance_joins_with_one_read_and_runs_a_job(cluster, new_node, cloud):
+def test_without_an_address_list_a_bound_instance_joins_with_one_read_and_runs_a_job(
+    cluster, new_node, cloud
+):
     guest = new_node(cloud)
-    assert cluster.run("srun", "-w", guest.name, "printenv", "SLURMD_NODENAME").stdout == f"{guest.name}\n"
     assert guest.calls(READ_ALL) == [READ_ALL]
-    assert guest.calls("hostname") == ([] if cloud == "local" else [f"hostname {guest.name}"])
+    assert cluster.run("srun", "-w", guest.name, "printenv", "SLURMD_NODENAME").stdout == f"{guest.name}\n"
+    assert guest.calls("hostname") == [f"hostname {guest.name}"]
     assert "FAILED" not in guest.read("dev/console")
 
 
@@ -30,9 +32,8 @@ def test_it_waits_for_its_name_and_free_text_names_nobody(cluster, new_guest):
     guest = new_guest("aws", cluster)
     decoy, ended, name = (cluster.booting_node() for _ in range(3))
     text = f"was NodeHostName={guest.id} InstanceId={guest.id} InstanceType=small"
-    lines = f"{text}\n   NodeAddr=x NodeHostName={guest.id} \nNodeName=x"
     cluster.bind(decoy, f"{guest.id}0")
-    cluster.update(decoy, "State=DRAIN", f"Reason={lines}", f"Comment={lines}", f"Extra={text}")
+    cluster.update(decoy, "State=DRAIN", f"Reason={text}", f"Comment={text}", f"Extra={text}")
     cluster.bind(ended, guest.id)
     cluster.update(ended, "State=POWER_DOWN_FORCE", "Reason=over")
     guest.until(lambda: "powering_down" in cluster.node(ended, "StateComplete"))
@@ -40,7 +41,7 @@ def test_it_waits_for_its_name_and_free_text_names_nobody(cluster, new_guest):
     assert not guest.calls("slurmd")
     cluster.bind(name, guest.id)
     guest.until(lambda: cluster.is_up(name))
-    assert guest.slurmd_starts() == [f"slurmd -D -N {name} -b"]
+    assert guest.slurmd_starts() == [f"slurmd -D -N {name}"]
     assert not guest.calls("hostname")
 
 
@@ -49,7 +50,7 @@ def test_instance_id_alone_names_it(cluster, new_guest):
     guest, name = new_guest("aws", cluster), cluster.booting_node()
     cluster.update(name, "NodeAddr=127.0.0.1", f"InstanceId={guest.id}", "Comment=any text")
     guest.boot().until(lambda: cluster.is_up(name))
-    assert guest.slurmd_starts() == [f"slurmd -D -N {name} -b"]
+    assert guest.slurmd_starts() == [f"slurmd -D -N {name}"]
 
 
 @pytest.mark.skipif(slurm_version() < (23, 11), reason="InstanceId dates from 23.11")
@@ -77,6 +78,13 @@ def test_pauses_grow_to_a_cap_and_differ_between_instances(new_guest):
     assert pauses[0] != pauses[1]
 
 
+def test_gpus_get_their_device_files_before_slurmd_starts(new_guest):
+    guest = new_guest().boot()
+    guest.until(lambda: guest.calls("slurmd"))
+    programs = [call.split()[0] for call in guest.calls() if call.startswith(("nvidia", "slurmd"))]
+    assert programs == ["nvidia-smi", "nvidia-modprobe", "slurmd"]
+
+
 def test_slurmd_gets_its_own_session_and_clean_signals(new_guest):
     guest = new_guest().boot(launcher=(sys.executable, "-c", BLOCK_SIGNALS))
     guest.until(lambda: guest.calls("slurmd") and guest.pid("slurmd"))
@@ -88,37 +96,31 @@ def test_slurmd_gets_its_own_session_and_clean_signals(new_guest):
     assert fields["NSsid"] == fields["NSpid"]
 
 
-def test_under_systemd_it_replaces_the_images_slurmd_and_returns_after_a_reboot(cluster, new_guest):
-    guest, name = new_guest("aws", cluster), cluster.booting_node()
-    guest.add_systemd()
-    cluster.bind(name, guest.id)
-    guest.boot().until(lambda: guest.read("var/lib/slurm-burst-node/registered"))
-    calls = [call.partition(" --instance-id")[0] for call in guest.calls()]
-    assert "systemctl enable slurm-burst-node" in calls
-    assert calls.index("systemctl disable --now slurmd") < calls.index(f"slurmd -D -N {name} -b")
-
+def test_after_a_reboot_it_is_the_same_node(cluster, new_node):
+    guest = new_node()
     guest.cut_power()
-    guest.run("systemctl", "start", "slurm-burst-node")
-    guest.until(lambda: len(guest.calls("slurmd")) == 2)
-    assert guest.slurmd_starts()[1] == f"slurmd -D -N {name} -b"
-    assert guest.calls(READ_ALL) == [READ_ALL]
+    guest.boot().until(lambda: len(guest.calls("slurmd")) == 2)
+    assert guest.slurmd_starts() == [f"slurmd -D -N {guest.name}"] * 2
     assert len(guest.calls("hostname ")) == 2
 
 
-@pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="needs systemd")
-def test_systemd_accepts_the_unit(new_guest):
-    guest = new_guest()
-    guest.add_systemd()
-    verified = subprocess.run(
-        ["systemd-analyze", "verify", guest.boot().unit], capture_output=True, text=True
-    )
-    assert verified.returncode == 0
-    assert "slurm-burst-node" not in verified.stderr
+def test_a_slurmd_that_crashes_is_started_again_and_its_job_lives(cluster, new_node, tmp_path):
+    guest = new_node()
+    script = f"touch {tmp_path}/on; until [ -e {tmp_path}/off ]; do sleep .2; done"
+    job = cluster.submit(script, "-w", guest.name)
+    guest.until(lambda: (tmp_path / "on").exists() and guest.has_registered())
+    os.kill(guest.pid("slurmd"), signal.SIGKILL)
+    guest.until(lambda: len(guest.calls("slurmd")) == 2)
+    (tmp_path / "off").touch()
+    guest.until(lambda: cluster.job(job) == "COMPLETED")
+    assert cluster.run("srun", "-w", guest.name, "echo", "hello").stdout == "hello\n"
+    assert "slurmd exited with 137, and is started again" in guest.read("dev/console")
+    assert "FAILED" not in guest.read("dev/console")
 
 
 def test_after_a_reboot_it_leaves_a_node_that_has_another_instance(cluster, new_node):
     guest = new_node()
-    guest.until(lambda: guest.read("var/lib/slurm-burst-node/registered"))
+    guest.until(guest.has_registered)
     guest.cut_power()
     cluster.bind(guest.name, "i-another")
     guest.boot().until(lambda: len(guest.calls(READ_ALL)) >= 3)
@@ -126,7 +128,8 @@ def test_after_a_reboot_it_leaves_a_node_that_has_another_instance(cluster, new_
 
 
 def test_running_it_again_or_restarting_it_spares_a_running_job(cluster, new_node, tmp_path):
-    guest = new_node(start_scripts=f"echo >>{tmp_path}/set-up")
+    settings = {"start_scripts": f"echo >>{tmp_path}/set-up"}
+    guest = new_node(**settings)
     job = cluster.submit(
         f"touch {tmp_path}/on; until [ -e {tmp_path}/off ]; do sleep .2; done", "-w", guest.name
     )
@@ -134,10 +137,10 @@ def test_running_it_again_or_restarting_it_spares_a_running_job(cluster, new_nod
     agent = guest.pid("agent")
     guest.run("sh", str(guest.root / "var/lib/slurm-burst-node/agent"))
     assert guest.pid("agent") == agent
-    guest.until(lambda: guest.read("var/lib/slurm-burst-node/registered"))
+    guest.until(guest.has_registered)
     guest.stop()
-    guest.boot().until(lambda: "slurmd started" in guest.read("var/lib/slurm-burst-node/slurmd.log"))
-    guest.until(lambda: len(guest.calls("slurmd")) == 2)
+    guest.boot(**settings).until(lambda: len(guest.calls("slurmd")) == 2)
+    guest.until(lambda: "slurmd started" in guest.read("var/lib/slurm-burst-node/slurmd.log"))
     (tmp_path / "off").touch()
     guest.until(lambda: cluster.job(job) == "COMPLETED")
     assert guest.slurmd_starts()[1] == f"slurmd -D -N {guest.name}"
@@ -165,16 +168,16 @@ def test_a_wrong_munge_key_is_reported(cluster, new_guest):
     guest.until((run / "socket").exists)
     conf = guest.root / "slurm.conf"
     conf.write_text(re.sub("AuthInfo=.*", f"AuthInfo=socket={run}/socket", cluster.conf.read_text()))
-    guest.environment["SLURM_BURST_PATIENCE"] = "0"
+    guest.patience = 0
     guest.boot(slurm_conf=str(conf))
-    assert re.match(r"(?i)ask Slurm: .*(munge|authenticat)", guest.failure())
+    assert re.match(r"(?i)ask Slurm: .*(zero bytes|authenticat)", guest.failure())
     munged.kill()
 
 
 def test_a_slurmd_that_cannot_register_is_reported_with_its_telling_line(new_guest):
     guest = new_guest()
-    guest.environment["SLURM_BURST_PATIENCE"] = "1"
-    guest.shim("sinfo", "echo 'allocated+cloud+not_responding+powering_up|a b|none'")
+    guest.patience = 1
+    guest.shim("sinfo", "echo 'allocated+cloud+not_responding+powering_up|none'")
     guest.shim(
         "slurmd", "echo 'error: Munge decode failed: Expired credential'; echo retrying; exec sleep 600"
     )

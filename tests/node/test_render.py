@@ -1,3 +1,4 @@
+import random
 import subprocess
 from uuid import uuid4
 
@@ -8,8 +9,10 @@ from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 from pydantic import ValidationError
 
+from slurm_burst.backends.ec2 import user_data
+from slurm_burst.backends.registry import node_script
 from slurm_burst.cli import main
-from slurm_burst.node.script import USER_DATA_LIMIT, render
+from slurm_burst.node.script import render_hosts_script
 from slurm_burst.node.settings import NodeSetup
 
 EVERYTHING = NodeSetup(
@@ -23,34 +26,66 @@ EVERYTHING = NodeSetup(
 )
 
 
-@pytest.mark.parametrize("setup", [NodeSetup(hostname="cloud"), EVERYTHING], ids=["least", "most"])
-def test_the_script_and_the_agent_in_it_pass_shellcheck(setup):
-    script = render(setup)
-    for text in script, script.split("END_OF_AGENT")[1].removeprefix("'\n"):
-        result = subprocess.run(["shellcheck", "-"], input=text, capture_output=True, text=True)
+SCRIPTS = {
+    "least": node_script("aws", NodeSetup(hostname="cloud", resolve_names=False)),
+    "all on aws": node_script("aws", EVERYTHING),
+    "all on gcp": node_script("gcp", EVERYTHING),
+    "local": node_script("local", NodeSetup()),
+    "hosts": render_hosts_script(),
+}
+
+
+@pytest.mark.parametrize("name", SCRIPTS)
+def test_the_script_and_the_agent_in_it_pass_shellcheck(name):
+    # A cloud's part sets some variables for parts that these settings may leave out.
+    command = ["shellcheck", *([] if name.startswith("all") else ["--exclude=SC2034"]), "-"]
+    for text in SCRIPTS[name], SCRIPTS[name].split("END_OF_AGENT")[1].removeprefix("'\n"):
+        result = subprocess.run(command, input=text, capture_output=True, text=True)
         assert result.returncode == 0, result.stdout
 
 
-def test_it_leaves_room_in_ec2s_user_data_and_omits_unused_parts():
-    assert len(render(NodeSetup()).encode()) < USER_DATA_LIMIT - 5120
-    assert len(render(EVERYTHING).encode()) < USER_DATA_LIMIT - 512
+def test_it_leaves_half_of_ec2s_user_data_to_the_site():
+    assert len(user_data.pack(SCRIPTS["all on aws"])) <= user_data.LIMIT / 2
+    assert len(user_data.self_extracting(node_script("aws", NodeSetup()))) <= user_data.LIMIT / 2
+
+
+def test_an_instance_gets_only_its_own_cloud_and_the_parts_in_use():
     for word in (
         "mdadm",
         "secretsmanager",
-        "secretmanager",
         "mountpoint",
         "timeout -k",
         "hostnamectl",
         "iptables",
+        "pam_exec",
     ):
-        assert word in render(EVERYTHING)
-        assert word not in render(NodeSetup(hostname="cloud"))
+        assert word in SCRIPTS["all on aws"]
+        assert word not in SCRIPTS["least"]
+    assert not any(word in SCRIPTS["all on aws"].lower() for word in ("google", "gcp"))
+    assert not any(word in SCRIPTS["all on gcp"].lower() for word in ("amazon", "aws", "ec2"))
+
+
+def test_the_compressed_script_runs_at_the_end_of_a_sites_own():
+    text = "set -eu -o pipefail\necho site\n" + user_data.self_extracting("echo 'node é'\n")
+    assert subprocess.run(["bash", "-c", text], capture_output=True, text=True).stdout == "site\nnode é\n"
 
 
 def test_the_metadata_server_is_guarded_by_default_exactly_when_it_leads_to_the_munge_key():
     key = {"munge_key": {"aws": "munge"}}
-    cases = [{}, key, {**key, "guard_metadata": False}, {"guard_metadata": True}]
-    assert ["iptables" in render(NodeSetup(**case)) for case in cases] == [False, True, False, True]
+    cases = [
+        {},
+        key,
+        {"slurm_key": {"aws": "key"}},
+        {**key, "guard_metadata": False},
+        {"guard_metadata": True},
+    ]
+    assert ["iptables" in node_script("aws", NodeSetup(**case)) for case in cases] == [
+        False,
+        True,
+        True,
+        False,
+        True,
+    ]
 
 
 def test_secrets_are_listed_by_cloud():
@@ -69,7 +104,7 @@ def test_secrets_are_listed_by_cloud():
 def test_a_sites_text_arrives_unchanged(new_guest, tmp_path, text):
     guest, copy = new_guest("local"), tmp_path / uuid4().hex
     word = text.replace("\n", " ").replace("\t", " ")
-    guest.shim("slurmd", f'printf %s "$5" >{copy}.new; mv {copy}.new {copy}')
+    guest.shim("slurmd", f'printf %s "$6" >{copy}.new; mv {copy}.new {copy}')
     guest.boot(start_scripts=f"#!/bin/cat\n{text}", slurmd_options=word).until(copy.exists)
     guest.cut_power()
     assert guest.read("var/lib/slurm-burst-node/start-script-1.log") == f"#!/bin/cat\n{text}\n"
@@ -98,17 +133,35 @@ def test_bad_settings_are_refused(given_settings, words):
         NodeSetup(**given_settings)
 
 
-def test_the_command_needs_a_resource_only_where_they_differ(tmp_path):
-    def run(node, *arguments):
-        source = {"cloud": "gcp", "project": "p-project", "region": "us-central1", "instance_template": "t"}
-        resource = {"max_nodes": 1, "sources": [{**source, "machine_types": ["c2-standard-4"]}]}
+AWS = {"cloud": "aws", "region": "us-east-1", "launch_template": "t", "instance_types": ["c5.large"]}
+GCP = {"cloud": "gcp", "project": "p-project", "region": "us-central1", "instance_template": "t"}
+GCP["machine_types"] = ["c2-standard-4"]
+
+
+@pytest.fixture
+def run(tmp_path):
+    def run(sources, node, *arguments):
+        resource = {"max_nodes": 1, "sources": sources}
         queues = {"cpu": {"resources": {"a": resource, "b": {**resource, "node": node}}}}
         (tmp_path / "config.yaml").write_text(yaml.safe_dump({"cluster": "hpc", "queues": queues}))
-        return CliRunner().invoke(main, ["node-script", "--config", f"{tmp_path}/config.yaml", *arguments])
+        command = ["node-script", "--config", f"{tmp_path}/config.yaml", *arguments]
+        return CliRunner().invoke(main, command).output
 
-    assert run({}).output == render(NodeSetup())
-    assert run({"scratch": "/s"}, "cpu/b").output == render(NodeSetup(scratch="/s"))
-    assert run({"scratch": "/s"}, "a").output == render(NodeSetup())
-    assert "name one: cpu/a, cpu/b" in run({"scratch": "/s"}).output
-    assert "no resource 'c'" in run({}, "c").output
-    assert "takes as user data" in run({"start_scripts": "x" * 9000}, "b").output
+    return run
+
+
+def test_the_command_needs_a_resource_only_where_they_differ(run):
+    assert run([GCP], {}) == run([GCP], {"scratch": "/s"}, "a") == node_script("gcp", NodeSetup())
+    assert run([GCP], {"scratch": "/s"}, "cpu/b") == node_script("gcp", NodeSetup(scratch="/s"))
+    assert "name one: cpu/a, cpu/b" in run([GCP], {"scratch": "/s"})
+    assert "no resource 'c'" in run([GCP], {}, "c")
+
+
+def test_the_command_needs_a_cloud_only_where_there_are_several(run):
+    aws = [AWS | {"subnets": ["subnet-0a"]}]
+    script = node_script("aws", NodeSetup())
+    assert run(aws, {}) == run([*aws, GCP], {}, "--cloud=aws") == user_data.self_extracting(script)
+    assert run(aws, {}, "--plain") == script
+    assert "add --cloud aws or --cloud gcp" in run([*aws, GCP], {})
+    assert "no source is in the cloud 'gcp'; add --cloud aws" in run(aws, {}, "--cloud=gcp")
+    assert "takes as user data" in run(aws, {"start_scripts": random.Random(1).randbytes(9000).hex()}, "b")

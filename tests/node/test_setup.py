@@ -1,7 +1,7 @@
 """The steps before slurmd, against shims."""
 
 import base64
-import json
+import os
 import shutil
 
 import pytest
@@ -37,28 +37,19 @@ def joined(guest):
 def test_the_munge_key_arrives_and_shows_nowhere_else(new_guest, cloud, setting, name, stored):
     guest = new_guest(cloud)
     guest.secrets[name] = stored
-    for program in ("curl", "sed", "tr", "base64"):
+    for program in ("curl", "sed", "tr", "base64", "od", "sha256sum"):
         guest.spy(program)
     joined(guest.boot(munge_key=setting))
     key = guest.root / "etc/munge/munge.key"
     assert key.read_bytes() == KEY
     assert key.stat().st_mode & 0o777 == 0o600
-    assert guest.calls().index("service munge restart") < guest.calls().index("scontrol -a show nodes")
+    assert guest.calls().index("service munge restart") < guest.calls().index("scontrol show config")
     if cloud == "aws":
         assert guest.signed_region == ("eu-west-1" if name == ARN else "us-east-1")
     written = "".join(guest.read(path) for path in guest.root.rglob("*") if path.is_file() and path != key)
     assert not [
         text for text in (KEY_TEXT[:40], ROLE.secret_key, ROLE.token, ACCESS_TOKEN) if text in written
     ]
-
-
-def test_an_old_curl_leaves_the_signing_to_the_aws_cli(new_guest):
-    guest = new_guest()
-    guest.shim("curl", f'[ "$1" = --help ] || exec {shutil.which("curl")} "$@"')
-    guest.shim("aws", f"echo '{json.dumps({'SecretBinary': KEY_TEXT}, indent=4)}'")
-    joined(guest.boot(munge_key=BOTH))
-    assert (guest.root / "etc/munge/munge.key").read_bytes() == KEY
-    assert "--secret-id=hpc/munge" in guest.calls("aws secretsmanager get-secret-value")[0]
 
 
 @pytest.mark.parametrize(
@@ -83,11 +74,11 @@ def test_configless_reaches_the_clients_and_slurmd(new_guest):
     guest = new_guest()
     guest.shim("scontrol", f'[ "$SLURM_CONF_SERVER" = ctl:6817 ] && cat {guest.root}/nodes')
     joined(guest.boot(conf_server="ctl:6817", slurmd_options="-v"))
-    assert guest.calls("slurmd") == ["slurmd -D -N n_1 -b --conf-server ctl:6817 -v"]
+    assert guest.slurmd_starts() == ["slurmd -D -N n_1 --conf-server ctl:6817 -v"]
     assert guest.calls("hostname") == ["hostname n-1"]
 
 
-def test_each_cloud_mounts_its_own_storage(new_guest):
+def test_each_cloud_mounts_its_own_storage(new_guest, tmp_path):
     mounts = [
         {"source": "nas:/home", "path": "/home dirs", "options": "ro"},
         {
@@ -101,21 +92,22 @@ def test_each_cloud_mounts_its_own_storage(new_guest):
         {"source": "fsx@tcp:/abc", "path": "/fsx", "type": "fsx_lustre", "cloud": "aws"},
         {"source": "10.0.0.2:/share", "path": "/share", "type": "filestore", "cloud": "gcp"},
     ]
+    mounts = [{**mount, "path": f"{tmp_path}{mount['path']}"} for mount in mounts]
     aws, gcp = (joined(new_guest(cloud).boot(mounts=mounts)) for cloud in ("aws", "gcp"))
     assert aws.calls("mount ") == [
-        f"mount -t nfs -o ro nas:/home {aws.root}/home dirs",
-        f"mount -t efs -o noresvport,tls,iam,accesspoint=fsap-1 fs-0a {aws.root}/efs",
-        f"mount -t lustre -o relatime,flock fsx@tcp:/abc {aws.root}/fsx",
+        f"mount -t nfs -o ro nas:/home {tmp_path}/home dirs",
+        f"mount -t efs -o noresvport,tls,iam,accesspoint=fsap-1 fs-0a {tmp_path}/efs",
+        f"mount -t lustre -o relatime,flock fsx@tcp:/abc {tmp_path}/fsx",
     ]
-    assert gcp.calls("mount ")[1:] == [f"mount -t nfs -o hard 10.0.0.2:/share {gcp.root}/share"]
+    assert gcp.calls("mount ")[1:] == [f"mount -t nfs -o hard 10.0.0.2:/share {tmp_path}/share"]
 
 
 def test_a_failed_step_reaches_the_console_and_stops_the_rest(new_guest):
     guest = new_guest()
     guest.shim("mount", r"printf 'first\nmount.nfs: access \033denied\n\n' >&2; exit 32")
-    guest.boot(mounts={"source": "nas:/home", "path": "/home"}, boot_scripts="hostname", abandoned_after=1)
-    assert guest.failure() == "mount /home: mount.nfs: access denied"
-    guest.until(lambda: len(guest.calls("scontrol")) >= 2)
+    guest.boot(mounts={"source": "nas:/home", "path": "/tmp"}, boot_scripts="hostname", abandoned_after=1)
+    assert guest.failure() == "mount /tmp: mount.nfs: access denied"
+    guest.until(lambda: len(guest.calls("sinfo")) >= 2)
     assert not guest.calls("hostname") + guest.calls("slurmd") + guest.calls("poweroff")
 
 
@@ -130,7 +122,7 @@ def test_several_local_disks_are_striped_and_no_other_is_touched(new_guest):
     guest, local = new_guest(), "nvme-Amazon_EC2_NVMe_Instance_Storage_AWS"
     links = {f"{local}1": "nvme1n1", f"{local}1_1": "nvme1n1", f"{local}2": "nvme2n1"}
     dev = add_disks(guest, {**links, "nvme-Amazon_Elastic_Block_Store_vol1": "nvme0n1"})
-    joined(guest.boot(scratch="/scratch"))
+    joined(guest.boot(scratch=f"{guest.root}/scratch"))
     array = dev / "md/slurm-scratch"
     assert guest.calls("mdadm --create") == [
         f"mdadm --create {array} --run --level=0 --raid-devices=2 {dev}/nvme1n1 {dev}/nvme2n1"
@@ -140,28 +132,46 @@ def test_several_local_disks_are_striped_and_no_other_is_touched(new_guest):
     assert (guest.root / "scratch").stat().st_mode & 0o7777 == 0o1777
 
 
-@pytest.mark.parametrize(("blkid", "formats"), [("exit 2", 1), ('echo "$SLURM_BURST_ROOT/dev/sdb"', 0)])
+@pytest.mark.parametrize(("blkid", "formats"), [("exit 2", 1), ('echo "${0%/bin/*}/dev/sdb"', 0)])
 def test_one_local_disk_is_formatted_only_on_the_first_boot(new_guest, blkid, formats):
     guest = new_guest("gcp")
     dev = add_disks(guest, {"google-local-ssd-0": "sdb", "google-persistent-disk-0": "sda"})
     guest.shim("blkid", blkid)
-    joined(guest.boot(scratch="/scratch"))
+    joined(guest.boot(scratch=f"{guest.root}/scratch"))
     assert len(guest.calls("mkfs")) == formats
     assert guest.calls("mount ") + guest.calls("mdadm") == [
         f"mount -o noatime {dev}/sdb {guest.root}/scratch"
     ]
 
 
+def test_disks_that_the_image_has_mounted_are_used_where_they_are(new_guest):
+    guest = new_guest()
+    add_disks(guest, {"nvme-Amazon_EC2_NVMe_Instance_Storage_AWS1": "nvme1n1"})
+    guest.shim("lsblk", f"echo; echo {guest.root}/opt/nvme")
+    joined(guest.boot(scratch=f"{guest.root}/scratch"))
+    assert guest.calls("mount ") == [f"mount --bind {guest.root}/opt/nvme/scratch {guest.root}/scratch"]
+    assert not guest.calls("mkfs")
+
+
+def test_a_failure_reaches_the_serial_port_when_another_console_is_the_last(new_guest):
+    guest = new_guest()
+    (guest.root / "sys/class/tty/console/active").write_text("ttyS0 tty0\n")
+    failure = guest.boot(boot_scripts="exit 3").failure()
+    assert f"slurm-burst: FAILED: {failure}\n" in guest.read("dev/ttyS0")
+    assert not guest.read("dev/tty0")  # /dev/console is that one
+
+
 def test_a_disk_with_data_is_never_formatted(new_guest):
     guest = new_guest("gcp")
     dev = add_disks(guest, {"google-local-ssd-0": "sdb"})
     guest.shim("blkid", '[ "$1" = -p ]')
-    assert guest.boot(scratch="/scratch").failure() == f"scratch disks: {dev}/sdb is not blank"
+    assert guest.boot(scratch=f"{guest.root}/scratch").failure() == f"scratch disks: {dev}/sdb is not blank"
     assert not guest.calls("mkfs")
 
 
 def test_without_local_disks_scratch_is_a_directory(new_guest):
-    guest = joined(new_guest().boot(scratch="/scratch"))
+    guest = new_guest()
+    joined(guest.boot(scratch=f"{guest.root}/scratch"))
     assert (guest.root / "scratch").is_dir()
     assert not guest.calls("mount ")
 
@@ -199,9 +209,22 @@ def test_the_new_host_name_resolves_on_the_instance(new_guest, cloud):
 
 
 def test_no_job_starts_unless_the_metadata_server_is_guarded(new_guest):
-    guarded, lacking = new_guest("gcp"), new_guest("aws")
-    [rule] = joined(guarded.boot(guard_metadata=True)).calls("iptables")
-    assert rule.endswith("! --dport 53 -m owner ! --uid-owner 0 -j REJECT")
-    lacking.shim("iptables", "echo 'iptables: no owner match'; exit 1")
-    assert lacking.boot(guard_metadata=True).failure() == "guard metadata: iptables: no owner match"
-    assert not lacking.calls("slurmd")
+    guest = new_guest("aws")
+    guest.shim("iptables", "echo 'iptables: no owner match'; exit 1")
+    assert guest.boot(guard_metadata=True).failure() == "guard metadata: iptables: no owner match"
+    assert not guest.calls("slurmd")
+
+
+@pytest.mark.parametrize("cloud", ["aws", "gcp"])
+def test_the_slurm_key_arrives_and_sackd_runs_until_slurmd_does(new_guest, cloud):
+    guest = new_guest(cloud)
+    guest.secrets = {"hpc/munge": {"SecretBinary": KEY_TEXT}, "projects/p/secrets/munge/versions/latest": KEY}
+    guest.shim(
+        "sackd", f'cp -p "$SLURM_SACK_KEY" {guest.root}/key; echo $$ >{guest.root}/pid; exec sleep 600'
+    )
+    guest.shim("sinfo", f"[ -s {guest.root}/pid ] && echo 'idle+cloud|none'")
+    joined(guest.boot(slurm_key=BOTH, conf_server="ctl"))
+    assert ((guest.root / "key").read_bytes(), (guest.root / "key").stat().st_mode & 0o777) == (KEY, 0o600)
+    assert guest.calls("sackd") == ["sackd -D --conf-server ctl"]
+    with pytest.raises(ProcessLookupError):
+        os.kill(int(guest.read("pid")), 0)

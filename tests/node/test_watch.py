@@ -1,7 +1,5 @@
 """Spot notices and abandoned instances, on real Slurm."""
 
-import os
-
 import pytest
 
 from tests.node.cluster import Cluster
@@ -21,10 +19,6 @@ def submit(cluster, tmp_path, *options):
 
 def runs(tmp_path):
     return (tmp_path / "ran").read_text().split() if (tmp_path / "ran").exists() else []
-
-
-def has_joined(guest):
-    return guest.read("var/lib/slurm-burst-node/registered") and guest.read("run/slurm-burst-node/spool")
 
 
 def partition_of(cluster, *guests):
@@ -95,7 +89,7 @@ def test_jobs_that_cannot_be_requeued_are_warned_and_run_on(cluster, new_node, t
 def test_a_notice_for_a_replaced_instance_spares_the_nodes_jobs(cluster, new_node, tmp_path):
     guest = new_node("gcp", spot_script=f"touch {tmp_path}/hooked")
     job = submit(cluster, tmp_path, "-w", guest.name)
-    guest.until(lambda: runs(tmp_path) and guest.read("var/lib/slurm-burst-node/registered"))
+    guest.until(lambda: runs(tmp_path) and guest.has_registered())
     cluster.bind(guest.name, "i-another")
     guest.spot_notice = True
     guest.until((tmp_path / "hooked").exists)
@@ -109,7 +103,7 @@ def test_a_shutdown_without_notice_requeues_and_a_restart_does_not(
 ):
     guest = new_node("aws")
     job = submit(cluster, tmp_path, "-w", guest.name)
-    guest.until(lambda: runs(tmp_path) and guest.read("run/slurm-burst-node/spool"))
+    guest.until(lambda: runs(tmp_path))
     guest.add_systemd()
     (guest.root / "system").write_text(system)
     guest.stop()
@@ -129,17 +123,31 @@ def test_a_notice_waits_out_slurms_kill_of_a_booting_node_before_it_lifts_a_hold
     cluster.run("scancel", job)
 
 
-def test_before_23_11_a_jobs_other_nodes_are_in_the_hosts_file_while_it_runs(cluster, new_node, tmp_path):
-    guest, peer = new_node("aws", hurried=1), new_node("local")
-    line = f"127.0.0.1 {peer.name} #slurm-burst-peer\n"
-    job = submit(cluster, tmp_path, "-N2", "-w", f"{guest.name},{peer.name}")
-    guest.until(lambda: runs(tmp_path))
-    if cluster.version < (23, 11):
-        guest.until(lambda: line in guest.read("etc/hosts"))
+def test_a_hold_stays_while_another_node_of_the_job_is_down_and_may_still_run_it(cluster, new_node, tmp_path):
+    guest, peer = new_node("gcp", spot_script=f"touch {tmp_path}/hooked"), new_node("local")
+    script = f"echo >>{tmp_path}/ran ran; srun sh -c 'trap : TERM; touch {tmp_path}/$SLURMD_NODENAME; "
+    script += f"until [ -e {tmp_path}/saved-$SLURMD_NODENAME ]; do sleep .2; done'"
+    job = cluster.submit(script, "-N2", "-w", f"{guest.name},{peer.name}")
+    guest.until(lambda: (tmp_path / guest.name).exists() and (tmp_path / peer.name).exists())
+    guest.spot_notice = True
+    guest.until(lambda: cluster.job(job) == "COMPLETING")
+    cluster.update(peer.name, "State=DOWN", "Reason=slurm-burst: its instance is ending")
+    (tmp_path / f"saved-{guest.name}").touch()
+    guest.until((tmp_path / "hooked").exists)
+    assert cluster.job(job) == "PENDING"
+    assert not guest.calls("scontrol update JobId")
     cluster.run("scancel", job)
-    guest.until(lambda: line not in guest.read("etc/hosts"))
-    assert guest.read("etc/hosts") == f"10.0.0.7 {guest.name} #slurm-burst\n"
-    assert len(guest.calls("squeue")) == (cluster.version < (23, 11))
+
+
+def test_a_shutdown_ends_a_job_that_cannot_be_requeued_as_a_node_failure(cluster, new_node, tmp_path):
+    guest = new_node("aws")
+    job = submit(cluster, tmp_path, "--no-requeue", "-w", guest.name)
+    guest.until(lambda: runs(tmp_path))
+    guest.add_systemd()
+    (guest.root / "system").write_text("stopping")
+    guest.stop()
+    guest.until(lambda: cluster.job(job) == "NODE_FAIL")
+    assert cluster.node(guest.name, "Reason") == "slurm-burst: shutdown"
 
 
 def test_an_instance_that_never_gets_a_name_ends_itself(cluster, new_guest):
@@ -152,18 +160,8 @@ def test_an_idle_instance_stays_while_named_and_ends_once_replaced(cluster, new_
     guest = new_node(abandoned_after=1)
     guest.until(lambda: len(guest.calls("sinfo")) >= 5)
     assert not guest.calls("poweroff")
-    assert len(guest.calls("scontrol -a show nodes")) == 1
     cluster.bind(guest.name, "i-another")
     guest.until(lambda: guest.calls("poweroff"))
-
-
-def test_a_local_instance_ends_without_powering_off(cluster, new_node):
-    guest = new_node("local", abandoned_after=1)
-    cluster.update(guest.name, "State=POWER_DOWN_FORCE", "Reason=over")
-    guest.until(lambda: not guest.pid("agent"))
-    assert not guest.calls("poweroff")
-    with pytest.raises(ProcessLookupError):
-        os.kill(guest.pid("slurmd"), 0)
 
 
 def test_without_a_controller_an_idle_instance_ends_and_a_busy_one_does_not(new_node, tmp_path):
@@ -171,13 +169,11 @@ def test_without_a_controller_an_idle_instance_ends_and_a_busy_one_does_not(new_
         slurm.start()
         slurm.update("c[1-2]", "State=POWER_UP")
         busy, idle = new_node(slurm=slurm, abandoned_after=1), new_node(slurm=slurm, abandoned_after=3)
-        job = submit(slurm, tmp_path, "-w", busy.name)
-        busy.until(lambda: runs(tmp_path) and has_joined(busy) and has_joined(idle))
-        if slurm.version < (23, 11):
-            busy.until((busy.root / f"run/slurm-burst-node/peers/{job}").exists)
+        submit(slurm, tmp_path, "-w", busy.name)
+        busy.until(lambda: runs(tmp_path) and busy.has_registered() and idle.has_registered())
         slurm.stop_controller()
-        asked = busy.calls("s")
+        asked = busy.calls(("scontrol", "sinfo", "strigger"))
         idle.until(lambda: idle.calls("poweroff"))
         assert not busy.calls("poweroff")
-        assert busy.calls("s") == asked
+        assert busy.calls(("scontrol", "sinfo", "strigger")) == asked
         assert not (tmp_path / "signalled").exists()

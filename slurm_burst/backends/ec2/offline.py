@@ -7,7 +7,6 @@ from slurm_burst.backends.ec2 import user_data
 from slurm_burst.backends.ec2.policy import permissions
 from slurm_burst.backends.ec2.settings import Ec2Source, Ec2Template, RootVolume
 from slurm_burst.backends.interface import Finding, Use
-from slurm_burst.node.script import USER_DATA_LIMIT
 
 __all__ = ["check", "permissions"]
 
@@ -64,8 +63,8 @@ def _tags(source: Ec2Source) -> Iterator[Finding]:
 
 
 def _template(use: Use, source: Ec2Source, template: Ec2Template) -> Iterator[Finding]:
-    if (size := len(user_data.pack(use.node_script))) > USER_DATA_LIMIT:
-        problem = f"the node script is {size} bytes even compressed, and EC2 takes {USER_DATA_LIMIT}"
+    if (size := len(user_data.pack(use.node_script))) > user_data.LIMIT:
+        problem = f"the node script is {size} bytes even compressed, and EC2 takes {user_data.LIMIT}"
         yield Finding("error", ("template",), problem, "move long scripts into the image or onto a mount")
     if "UserData" in template.overrides:
         problem = "UserData would replace the node script"
@@ -94,3 +93,13 @@ def _root_volume(volume: RootVolume) -> Iterator[Finding]:
         yield error(
             "kms_key", "a key is named for a volume that is not encrypted", "remove `encrypted: false`"
         )
+
+
+def for_own_template(node_script: str) -> tuple[str, str]:
+    text = user_data.self_extracting(node_script)
+    if len(text) <= user_data.LIMIT:
+        return text, ""
+    return text, (
+        f"{len(text):,} bytes is more than the {user_data.LIMIT:,} that a launch template takes as user "
+        "data. Put long scripts on the image or on a mount, and name them by path."
+    )

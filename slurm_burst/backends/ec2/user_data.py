@@ -1,15 +1,28 @@
-"""A script as EC2's user data, and back."""
+"""The node script as EC2's user data, and back."""
 
 import base64
 import gzip
 
-from slurm_burst.node.script import USER_DATA_LIMIT
+LIMIT = 16384
+
+# cloud-init runs a boothook early in every boot, before the image's own slurmd can hold that up.
+# To a shell, as when an admin pastes this into another script, the first line is a comment.
+_BOOTHOOK = "#cloud-boothook\n"
+_UNPACK = """#!/bin/sh
+# slurm-burst's node script, compressed. It makes this instance a Slurm node, and returns at once.
+base64 -d <<END_OF_NODE_SCRIPT | gzip -d | sh
+{}END_OF_NODE_SCRIPT
+"""
+
+
+def self_extracting(script: str) -> str:
+    """Plain text that can be the whole user data, or the end of a site's own script."""
+    return _BOOTHOOK + _UNPACK.format(base64.encodebytes(_compress(script)).decode())
 
 
 def pack(script: str) -> bytes:
-    """Compressed only where it has to be. cloud-init unpacks it."""
-    plain = script.encode()
-    return plain if len(plain) <= USER_DATA_LIMIT else gzip.compress(plain, mtime=0)
+    """A managed template's whole user data. cloud-init unpacks it."""
+    return _compress(_BOOTHOOK + script)
 
 
 def encode(script: str) -> str:
@@ -18,4 +31,9 @@ def encode(script: str) -> str:
 
 def decode(user_data: str) -> str:
     packed = base64.b64decode(user_data)
-    return (gzip.decompress(packed) if packed.startswith(b"\x1f\x8b") else packed).decode(errors="replace")
+    plain = gzip.decompress(packed) if packed.startswith(b"\x1f\x8b") else packed
+    return plain.decode(errors="replace").removeprefix(_BOOTHOOK)
+
+
+def _compress(text: str) -> bytes:
+    return gzip.compress(text.encode(), mtime=0)

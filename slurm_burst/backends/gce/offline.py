@@ -140,3 +140,7 @@ def _metadata(given: Json) -> Iterator[Finding]:
     if sizes[largest] > _LONGEST_VALUE or sum(sizes.values()) > _MOST_METADATA:
         problem = f"{largest} has {sizes[largest]} bytes; metadata holds 256 KiB a value and 512 KB in all"
         yield Finding("error", ("template", "metadata"), problem, "move long scripts into the image")
+
+
+def for_own_template(node_script: str) -> tuple[str, str]:
+    return node_script, ""

@@ -158,7 +158,8 @@ class LocalBackend:
             "SLURM_CONF": os.environ.get("SLURM_CONF", "/etc/slurm/slurm.conf"),
             "SLURM_BURST_INSTANCE_ID": instance.id,
         }
-        self._region.machine(instance.id).boot(render(NodeSetup()), environment)
+        script = render(NodeSetup(), "local", "slurm_burst.backends.local")
+        self._region.machine(instance.id).boot(script, environment)
 
 
 def _room(wanted: Instance, stock: list[tuple[Pool, int]], live: list[Instance], most: int) -> int:

@@ -1,6 +1,7 @@
 """A pretend machine: a directory for its disk, and a tree of processes that began with its boot script."""
 
 import os
+import re
 import select
 import shlex
 import shutil
@@ -15,8 +16,10 @@ from slurm_burst.backends.local.tree import standalone
 SHIMMED = (
     *("poweroff", "shutdown", "halt", "reboot", "hostname", "hostnamectl", "systemctl", "service", "sysctl"),
     *("mount", "umount", "mdadm", "wipefs", "mkfs", "mkfs.ext4", "mkfs.xfs", "munged", "chown", "aws"),
-    "iptables",
+    *("iptables", "ip6tables", "nft", "ss", "nvidia-smi", "nvidia-modprobe"),
 )
+# The start of each path in a boot script that belongs to the machine's own disk.
+_OWN_PATHS = re.compile(r"(?<![\w/}])(?=/(?:etc/|run/|sys/|var/lib/|usr/lib/slurm-burst|dev/(?!null|stdin)))")
 _SHIM = """#!/bin/sh
 home={home}
 echo "${{0##*/}} $*" >>"$home/calls"
@@ -31,10 +34,22 @@ if [ "$node" ] && [ -e "$last" ] && [ "$(cat "$last")" != "$home" ]; then
     {dead_port} "$(scontrol -a show node "$node" | sed -n 's/^ *NodeAddr=.* Port=\\([0-9]*\\).*/\\1/p')"
 fi
 printf %s "$home" >"$last"
+# Slurm ignores a host that booted before it asked for the node, as this one did. -b pretends a boot just now.
+# Only the first slurmd gets it, since a later one would pass for a reboot, which kills the node's jobs.
+if [ "$node" ] && mkdir "$home/run/slurmd-booted" 2>/dev/null; then
+    # Slurm compares whole seconds.
+    while [ $(($(date +%s%3N) - $(date -r "$home/boot" +%s%3N))) -lt 1100 ]; do sleep 0.05; done
+    set -- "$@" -b
+fi
 exec slurmd "$@"
 """
 # Like a real machine, it stays on when its boot script has ended.
 _INIT = 'exec 3<>power; { sleep "$0"; sh boot; } 3>&- & while [ -p power ]; do sleep 5 3>&-; done; echo >&3'
+
+
+def on_disk(script: str, home: Path) -> str:
+    """The script with its system paths moved below `home`, so that it changes nothing on this host."""
+    return _OWN_PATHS.sub(lambda _: str(home), script)
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,7 +62,8 @@ class Machine:
         """It outlives this process. It ends by itself once its directory is gone."""
         shutil.rmtree(self.home / "run", ignore_errors=True)
         self._build()
-        (self.home / "boot").write_text(script)
+        (self.home / "run").mkdir()
+        (self.home / "boot").write_text(on_disk(script, self.home))
         path = f"{self.home}/bin:{environment['PATH']}"
         with (
             (self.home / "power").open("r+b", buffering=0) as power,
@@ -59,7 +75,7 @@ class Machine:
                 stdout=subprocess.DEVNULL,
                 stderr=console,
                 cwd=self.home,
-                env={**environment, "PATH": path, "SLURM_BURST_ROOT": str(self.home)},
+                env={**environment, "PATH": path},
                 check=True,
             )
 
@@ -97,6 +113,10 @@ class Machine:
         for name in ("bin", "dev", "etc"):
             (self.home / name).mkdir(parents=True, exist_ok=True)
         words = {"home": shlex.quote(str(self.home)), "dead_port": shlex.join(standalone("dead_port.py"))}
+        with (self.home / "etc/hosts").open("a") as hosts:
+            hosts.write("127.0.0.1 localhost\n")
+        (self.home / "sys/class/tty/console").mkdir(parents=True)
+        (self.home / "sys/class/tty/console/active").write_text("ttyS0\n")
         for name, text in {"shim": _SHIM, "slurmd": _SLURMD}.items():
             (self.home / "bin" / name).write_text(text.format(**words))
             (self.home / "bin" / name).chmod(0o755)

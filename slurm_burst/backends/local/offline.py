@@ -18,3 +18,7 @@ def check(use: Use) -> list[Finding]:
 def permissions(cluster: str, uses: Sequence[Use]) -> str:
     directories = {use.source.directory for use in uses if isinstance(use.source, LocalSource)}
     return "".join(f"SlurmUser must be able to write to {directory}\n" for directory in sorted(directories))
+
+
+def for_own_template(node_script: str) -> tuple[str, str]:
+    return node_script, ""

@@ -13,7 +13,7 @@ class LocalSource(Source):
     SPARES_INSTANCES = Source.SPARES_INSTANCES | {"stock"}
 
     cloud: Literal["local"]
-    directory: str = Field(pattern="^/")
+    directory: str = Field(pattern=r"^/[\w./+@-]*$")
     """Where its instances keep their files, as an absolute path."""
     region: Name = "here"
     """Any name. Each region has its own instances."""

@@ -1,120 +1,71 @@
-# From an instance id to a registered slurmd.
-telling='munge|credential|authenticat|protocol.version|incompatible|clock|fatal'
+# Finds out which node this instance is.
 
-# report_late SINCE STEP LOG: once, and the caller keeps trying.
+# What Slurm's programs say when they fail for a cause that an admin can fix.
+known_errors='munge|credential|authenticat|protocol.version|incompatible|clock|fatal|zero bytes'
+
+# report_late SINCE TITLE LOG: reports a lasting failure once, while the caller keeps trying.
 report_late() {
-    [ "$reported" ] || [ $(($(now) - $1)) -lt "$patience" ] && return
+    [ "$reported" ] || [ $(($(now) - $1)) -lt $patience ] && return
     reported=1
-    # All that slurmctld tells a client that it refuses.
-    sed 's/Zero Bytes.*/& (check the munge key, the clock and the Slurm version)/' "$3" >"$run/words"
-    failed "$2" "$run/words" "$telling"
+    fail "$2" "$3" "$known_errors"
 }
 
-# Sets `found` to the node that has this instance, and `count` to how many nodes were read.
-# In the long form, free text starts its own line after NodeHostName and State, and before InstanceId.
-# 22.05 leaves the id on a powered-down node, which a slurmd would bring back to life.
-look_up() {
-    scontrol -a show nodes 2>"$run/error" | awk -v id="$id" -v RS= '
-        /^NodeName=/ { record = $0; count++ }
-        index($0, id) {
-            split(record, words)
-            node = substr(words[1], 10)
-            for (i = 1; words[i] !~ /^State=|^$/; i++) if (words[i] == "NodeHostName=" id) named[node] = 2
-            if (!(node in named) && index("\n" $0 " ", "\n   InstanceId=" id " ")) named[node] = 1
-            if (words[i] ~ /POWER(ED|ING)_DOWN/) delete named[node]
-        }
-        END {
-            for (node in named) { n[named[node]]++; by[named[node]] = node }
-            best = n[2] ? 2 : 1
-            print count + 0, (n[best] == 1 ? by[best] : "")
-        }' >"$run/found"
-    read -r count found <"$run/found"
-    [ "$count" != 0 ]
+identify() {
+    until instance=$(read_instance_id); do
+        [ $(($(now) - needed_at)) -lt $patience ] || return
+        pause 1
+    done 2>$run_dir/error
 }
 
-# Sets `state`, `place` and `reason`. Unlike scontrol, sinfo asks slurmctld for just the one node.
+# Sets `state` and `reason` to those of the node $1. Unlike scontrol, sinfo asks for just the one node.
 read_node() {
-    sinfo -ahN -n "$name" -O 'StateComplete:0|,NodeHost:0 ,NodeAddr:0|,Reason:0' >"$run/node.$1" 2>/dev/null &&
-        IFS='|' read -r state place reason <"$run/node.$1"
+    node=$(sinfo -ahN -n "$1" -O 'StateComplete:0|,Reason:0') || return
+    node=$(echo "$node" | head -n 1)
+    state=${node%%|*}
+    reason=${node#*|}
 }
 
-# Whether the node as last read has this instance. A registration may replace the id in NodeHostName,
-# so what Slurm showed right after it counts too.
-is_named() {
-    case $state in *powered_down* | *powering_down*) return 1 ;; esac
-    [ "${place% *}" = "$id" ] || [ "$id $name $place" = "$(cat "$dir/registered")" ]
-} 2>/dev/null
-
-still_named() {
-    [ "$name" ] && read_node named && is_named
+# Sets `found` to the node that has this instance, if there is one. Fails if Slurm does not answer.
+look_up() {
+    found=
+    addresses=$(read_addresses) || return
+    listed=$(echo "$addresses" | awk -v id="$instance" '$3 == id { node = $1 } END { print node }')
+    [ "$listed" ] || return 0
+    # The list is out of date while no daemon runs, and a slurmd would bring a powered-down node to life.
+    read_node "$listed" || return
+    case $state in *powered_down* | *powering_down*) ;; *) found=$listed ;; esac
 }
 
 wait_for_name() {
-    # After a reboot. An image made from a node holds another instance's file.
-    [ -f "$dir/registered" ] && read -r was name _ <"$dir/registered" && [ "$was" = "$id" ] && still_named && return
-    name=
-    delay=0
-    read_at=$(now)
-    reported=
+    delay=.3
+    answered_at=$(now)
     while :; do
-        if look_up; then
-            read_at=$(now)
+        if look_up 2>$run_dir/error; then
+            answered_at=$(now)
         else
-            report_late "$read_at" 'ask Slurm' "$run/error"
+            # With auth/slurm, a refusal shows only in sackd's log.
+            cat $state_dir/sackd.log >>$run_dir/error 2>/dev/null
+            report_late "$answered_at" 'ask Slurm' $run_dir/error
         fi
         name=$found
         [ "$name" ] && return
-        overdue && end_instance
-        # A read costs slurmctld more in a bigger cluster, so the first pause grows with it.
-        delay=$(awk -v d="$delay" -v n="$count" 'BEGIN { d = d ? d * 1.5 : .3 + n / 2500; print (d > 30 ? 30 : d) }')
-        nap "$delay"
+        is_overdue && power_off
+        pause "$delay"
+        delay=$(echo "$delay" | awk '{ print ($1 > 20 ? 30 : $1 * 1.5) }')
     done
 }
 
-old_slurm() {
-    slurmd -V | awk '{ exit $NF + 0 >= 23.11 }'
+# With auth/slurm, Slurm's commands get their credentials from a daemon. Until slurmd runs, that is sackd.
+start_sackd() {
+    conf=${SLURM_CONF:-/etc/slurm/slurm.conf}
+    [ "$SLURM_SACK_KEY" ] || [ -e "${conf%/*}/slurm.key" ] || [ -e "${conf%/*}/slurm.jwks" ] && has sackd || return 0
+    sackd -D ${SLURM_CONF_SERVER:+--conf-server "$SLURM_CONF_SERVER"} >$state_dir/sackd.log 2>&1 &
+    sackd=$!
 }
 
-# Stays until slurmd ends.
-run_slurmd() {
-    # From 23.11, a registration can erase InstanceId and InstanceType unless it brings them along.
-    if ! old_slurm; then
-        case $cloud in
-            aws) type=$(aws_metadata instance-type) ;;
-            gcp) type=$(gcp_metadata machine-type) ;;
-            *) type=local ;;
-        esac
-        set -- --instance-id "$id" --instance-type "${type##*/}" "$@"
-    fi
-    # Slurm ignores a host that booted before it asked for the node, as only a stand-in's does: -b fakes a boot.
-    # Not elsewhere, since its rounding can later pass for a reboot, which kills the node's jobs.
-    if [ "$root${SLURM_BURST_INSTANCE_ID-}${SLURM_BURST_METADATA_URL-}" ] && [ ! -e "$run/slurmd.pid" ]; then
-        [ "$cloud" = local ] && sleep 1
-        set -- -b "$@"
-    fi
-    # `&` makes a shell ignore SIGINT and SIGQUIT, and jobs would inherit that.
-    unblock=--default-signal
-    env $unblock true 2>/dev/null || unblock=
-    env $unblock setsid slurmd -D -N "$name" "$@" >"$dir/slurmd.log" 2>&1 &
-    echo $! >"$run/slurmd.pid"
-    wait $!
-    code=$?
-    mkdir "$run/ended" 2>/dev/null && failed "slurmd exited with $code" "$dir/slurmd.log" "$telling"
-}
-
-await_registration() {
-    since=$(now)
-    delay=2
-    reported=
-    while nap $delay && [ ! -d "$run/ended" ]; do
-        read_node joined && case $state in
-            *invalid_reg*) say "FAILED: register: $reason"; return ;;
-            *powering_up* | *not_responding*) ;;
-            *powered_down* | *powering_down*) return ;;
-            *) echo "$id $name $place" >"$dir/registered"; return ;;
-        esac
-        report_late "$since" register "$dir/slurmd.log"
-        [ $(($(now) - since)) -gt $((patience * 3)) ] && return
-        delay=$((delay < 8 ? delay * 2 : 16))
-    done
-}
+# slurmd needs sackd's port, and puts a link in the place of its copy of the config.
+stop_sackd() {
+    [ "$sackd" ] && kill "$sackd" && wait "$sackd"
+    [ "$sackd" ] && rm -rf /run/slurm/conf
+    sackd=
+} 2>/dev/null

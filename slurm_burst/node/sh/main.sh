@@ -1,99 +1,111 @@
 # The agent's life: set up, join, then watch until the instance ends.
 
-overdue() {
-    [ "$abandoned_after" -gt 0 ] && [ $(($(now) - needed_at)) -ge "$abandoned_after" ] && ! busy
+is_overdue() {
+    [ "$abandoned_after" -gt 0 ] && [ $(($(now) - needed_at)) -ge "$abandoned_after" ]
 }
 
-# Each job step has a socket in the spool directory, which tells without a controller or a slurmd.
-# Until the controller has said where that is, any step on the host counts.
-busy() {
-    if [ ! -f "$run/spool" ]; then
-        [ -e "$run/slurmd.pid" ] && grep -qs '^slurmstepd: \[' /proc/[0-9]*/cmdline
-        return
-    fi
-    for socket in "$(cat "$run/spool")"/*_*.*; do
-        [ -S "$socket" ] && return
-    done
-    return 1
-}
-
-find_spool() {
-    [ -f "$run/spool" ] && return
-    spool=$(scontrol show config | sed -n "s/^SlurmdSpoolDir *= //p" | sed "s/%n/$name/; s/%h/$(uname -n | cut -d . -f 1)/")
-    [ -d "$spool" ] && echo "$spool" >"$run/spool"
-}
-
-end_instance() {
+power_off() {
     say "idle and unknown to Slurm for $abandoned_after s: powering off"
-    [ "${SLURM_BURST_INSTANCE_ID-}" ] || poweroff
+    poweroff
     stop
 }
 
 watch_controller() {
     while :; do
-        nap $((abandoned_after > 0 ? (abandoned_after + 3) / 4 : 86400))
-        [ -e "$run/slurmd.pid" ] && find_spool
-        if busy || still_named; then
+        pause $((abandoned_after > 0 ? (abandoned_after + 3) / 4 : 86400))
+        if is_busy || { look_up 2>/dev/null && [ "$found" ]; } || is_busy; then
             needed_at=$(now)
-        elif overdue; then
-            # One full read is the second witness: only it shows InstanceId.
-            look_up
-            [ ! "$found" ] && overdue && end_instance
-            needed_at=$(now)
+        elif is_overdue; then
+            power_off
         fi
     done
 }
 
+watch_instance() {
+    while :; do
+        sleep 5 &
+        timer=$!
+        every_five_seconds >/dev/null 2>&1
+        has_spot_notice wait && break
+        wait $timer
+    done
+    evacuate 'spot notice'
+    on_spot_notice
+}
+
+# Restarting the unit, to restart slurmd, is not a shutdown.
+is_shutting_down() {
+    has_systemd && [ "$(systemctl is-system-running)" = stopping ]
+}
+
 stop() {
     trap '' TERM
-    if [ "$spot_watcher" ]; then
+    # The latest job is the sleep that the signal has interrupted.
+    [ "$!" = "$watcher" ] || [ "$!" = "$supervisor" ] || kill $!
+    if [ "$watcher" ]; then
+        last_moment=$(($(now) + 105))
         # Compute Engine starts the shutdown together with the notice.
-        if noticed; then
-            wait "$spot_watcher"
+        if has_spot_notice; then
+            wait "$watcher"
         else
-            kill "$spot_watcher"
-            # A cloud ends an instance by shutting it down. A job that systemd kills counts as failed.
-            has_systemd && [ "$(systemctl is-system-running)" = stopping ] && busy && evacuate shutdown
+            kill "$watcher"
+            # A cloud ends an instance by shutting it down. A job that systemd ends would not run again.
+            is_shutting_down && evacuate shutdown
         fi
-    fi 2>/dev/null
-    [ "$supervisor" ] && mkdir "$run/ended" 2>/dev/null && kill "$(cat "$run/slurmd.pid")" && wait "$supervisor"
-    on_shutdown
-    kill "$sleeper" 2>/dev/null
-    kill "$peer_watcher" 2>/dev/null
-    rm -f "$run/agent.pid"
+        if is_shutting_down; then
+            end_remaining_jobs
+            deadline=$last_moment
+            retry is_idle
+        fi
+        kill "$supervisor"
+        wait "$supervisor"
+    fi
+    stop_sackd
+    is_shutting_down || ! has_systemd && on_shutdown
+    rm -f $run_dir/agent.pid
     exit 0
-}
+} 2>/dev/null
 
 join() {
-    identify || failed 'instance id' "$run/error" || return
-    if has_systemd; then
-        # The image's own slurmd has no name to register under, and would hold the port.
-        systemctl disable --now slurmd 2>/dev/null
+    identify || fail 'instance id' $run_dir/error || return
+    # The set-up is done once in a boot, so that a restart of the unit disturbs no job.
+    version=$(cksum <"$0")
+    if [ "$version" != "$(cat $run_dir/set-up 2>/dev/null)" ]; then
+        before_name || return
+        has_systemd && systemctl start munge 2>/dev/null
+        [ "$name" ] || { start_sackd; wait_for_name; }
+        say "instance $instance is node $name"
+        after_name || return
+        stop_sackd
+        echo "$name" >$run_dir/name
+        echo "$version" >$run_dir/set-up
     fi
-    [ -e "$run/slurmd.pid" ] || before_name || return
-    has_systemd && systemctl start munge 2>/dev/null
-    wait_for_name
-    say "instance $id is node $name"
-    [ -e "$run/slurmd.pid" ] || after_name || return
-    rm -rf "$run/ended"
     start_slurmd &
     supervisor=$!
-    if [ $cloud != local ]; then
-        watch_spot &
-        spot_watcher=$!
-        old_slurm && watch_peers &
-        peer_watcher=$!
-    fi
+    watch_instance &
+    watcher=$!
+    has_systemd && order_step_scope
     needed_at=$(now)
     await_registration
-    find_spool
 }
 
-mkdir -p "$run" "$root/dev"
+if [ "$1" = update-hosts ]; then
+    addresses=$(read_addresses) && echo "$addresses" | update_hosts
+    exit 0
+fi
+mkdir -p $run_dir
 cd / || exit
-# Compute Engine runs the startup script at every boot, and an admin may run it again.
-grep -qs slurm-burst-node "/proc/$(cat "$run/agent.pid" 2>/dev/null || echo 0)/cmdline" && exit
-echo $$ >"$run/agent.pid"
+# `&` makes a shell ignore SIGINT and SIGQUIT, and jobs would inherit that. coreutils can undo it from 8.31.
+default_signals='env --default-signal'
+$default_signals true 2>/dev/null || default_signals=
+if [ "$1" = install ]; then
+    install_service "$2"
+    exit
+fi
+# Without systemd, nothing else keeps a second agent from starting.
+grep -qs slurm-burst-node "/proc/$(cat $run_dir/agent.pid 2>/dev/null || echo 0)/cmdline" && exit
+echo $$ >$run_dir/agent.pid
+name=$(cat $run_dir/name 2>/dev/null)
 needed_at=$(now)
 trap stop TERM
 join

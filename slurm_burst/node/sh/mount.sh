@@ -1,4 +1,4 @@
 # attach TYPE OPTIONS SOURCE PATH
 attach() {
-    mkdir -p "$root$4" && { mountpoint -q "$root$4" || limited mount -t "$1" -o "$2" "$3" "$root$4"; }
+    mkdir -p "$4" && { mountpoint -q "$4" || with_time_limit mount -t "$1" -o "$2" "$3" "$4"; }
 }

@@ -1,37 +1,16 @@
-# Before 23.11, a restart of slurmctld makes it forget a running job's node addresses. Every later srun must then
-# resolve the nodes' names, so those of this node's jobs are kept in /etc/hosts.
+# Makes the other nodes' names resolve. /etc/hosts is brought up to date before each job step and ssh session.
 
-# note_hosts FILE NODES
-note_hosts() {
-    sinfo -ahN -n "$2" -O 'NodeAddr:0 ,NodeList:0 ,StateComplete:0' >.new && mv .new "$1" && write_hosts
+# slurmd runs this wrapper as root in the place of slurmstepd, so it needs no Prolog in slurm.conf.
+# slurmd talks to it over standard input and output, and gives it arguments only for other work than a step.
+wrap_slurmstepd() {
+    update="$(command -v timeout) -s KILL 5 /bin/sh $0 update-hosts"
+    slurmd=$(readlink -f "$(command -v slurmd)")
+    stepd=$(PATH=${slurmd%/*}:$PATH; command -v slurmstepd) || { echo 'cannot find slurmstepd'; return 1; }
+    mkdir -p /usr/lib/slurm-burst-node
+    printf '#!/bin/sh\n[ $# = 0 ] && %s </dev/null >/dev/null 2>&1\nexec "%s" "$@"\n' \
+        "$update" "$stepd" >/usr/lib/slurm-burst-node/slurmstepd
+    chmod 755 /usr/lib/slurm-burst-node/slurmstepd
+    # Launchers such as pdsh reach a job's other nodes without a step.
+    [ ! -e /etc/pam.d/sshd ] || grep -q slurm-burst-node /etc/pam.d/sshd ||
+        printf '\nsession optional pam_exec.so quiet type=open_session %s\n' "$update" >>/etc/pam.d/sshd
 }
-
-# In one step, since a job may be reading it. The last job to name a node knows best, but other lines stay.
-write_hosts() {
-    awk '/#slurm-burst-peer/ { next }
-        FILENAME ~ /hosts$/ { for (i = 2; i <= NF && $i !~ /^#/; i++) has[$i]; next }
-        $3 ~ /cloud/ && $1 ~ /^[0-9.]+$|:/ && !($2 in has) { at[$2] = $1 }
-        END { for (n in at) print at[n], n, "#slurm-burst-peer" }' "$root/etc/hosts" ./* >.new
-    sed -i -e "\$r .new" -e '/#slurm-burst-peer/d' "$root/etc/hosts"
-}
-
-# Slurm is asked once about each job. A job that has had no step here for a minute or two is dropped.
-watch_peers() {
-    mkdir -p "$run/peers" && cd "$run/peers" || return
-    ticks=0
-    until find_spool && note_hosts self "$name"; do nap $((ticks += 1)); done
-    read -r spool <"$run/spool"
-    while :; do
-        for socket in "$spool/$name"_*.*; do
-            job=${socket##*_}
-            job=${job%%.*}
-            { [ -S "$socket" ] && : >".$job" && [ ! -e "$job" ] && nodes=$(squeue -ahj "$job" -o %N,); } || continue
-            if [ "$nodes" = "$name," ]; then : >"$job"; else note_hosts "$job" "$(echo "$nodes" | tr -d '\n')"; fi
-        done
-        if [ $((ticks += 1)) -ge 60 ]; then
-            ticks=0
-            for job in [0-9]*; do rm ".$job" || { rm "$job" && write_hosts; }; done
-        fi
-        sleep 1
-    done
-} 2>/dev/null

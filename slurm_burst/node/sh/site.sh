@@ -1,7 +1,7 @@
-# site_script TEXT INTERPRETER...: from a file, but not as a program, since /var may be noexec.
+# site_script TEXT INTERPRETER...: runs from a file, but not as a program, since /var may be noexec.
 site_script() {
     printf '%s\n' "$1" >"$log.script"
     shift
-    export SLURM_BURST_CLOUD="$cloud" SLURM_BURST_INSTANCE="$id" SLURM_BURST_NODE="$name"
-    limited "$@" "$log.script"
+    export SLURM_BURST_CLOUD="$cloud" SLURM_BURST_INSTANCE="$instance" SLURM_BURST_NODE="$name"
+    with_time_limit "$@" "$log.script"
 }

@@ -96,7 +96,7 @@ def test_a_change_is_a_new_version_that_only_new_instances_get(ec2):
     ec2.launch(1, old.source)
     new = ec2.apply(template={"detailed_monitoring": True}, node_script="new")
     ec2.launch(1, new.source)
-    assert [machine.boot_script for machine in ec2.live()] == ["old", "new"]
+    assert [machine.boot_script for machine in ec2.live()] == ["#cloud-boothook\nold", "#cloud-boothook\nnew"]
     assert new.source.key == old.source.key
     assert ec2.setup.templates() == [ec2.setup.wanted_template(new)]
 
@@ -104,7 +104,8 @@ def test_a_change_is_a_new_version_that_only_new_instances_get(ec2):
 def test_a_long_script_is_compressed_to_fit(ec2):
     use = ec2.apply(template={}, node_script="echo again and again\n" * 2000)
     ec2.launch(1, use.source)
-    assert ec2.live()[0].boot_script == ec2.setup.templates()[0].body["UserData"] == use.node_script
+    assert ec2.live()[0].boot_script == f"#cloud-boothook\n{use.node_script}"
+    assert ec2.setup.templates()[0].body["UserData"] == use.node_script
 
 
 def test_only_our_own_templates_are_touched(ec2):

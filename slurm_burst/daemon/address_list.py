@@ -1,0 +1,79 @@
+"""Keeps the address list in Slurm: the address and instance of each cloud node that is switched on.
+
+From it an instance learns which node it is, and every host the nodes' addresses (node/sh/addresses.sh).
+They could read the nodes themselves, but slurmctld can only send one node, by its name, or all of them. A
+burst would then cost its size times the cluster's. Triggers are the one place where Slurm keeps text that
+is cheap to read, survives a restart and a takeover, and needs no further port in a firewall.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+
+from slurm_burst.daemon.context import Context
+from slurm_burst.daemon.engine import Pass
+from slurm_burst.plan.actions import Bind
+from slurm_burst.slurm.types import SlurmError, SlurmUnreachable
+
+LABEL = "slurm-burst-addresses"
+# A trigger's text is one argument of strigger, and Linux caps that at 128 KiB.
+_NODES_PER_TRIGGER = 500
+# An admin may have cleared the triggers, or slurmctld may have lost its state.
+_RECHECK_AFTER = 30
+_SUBJECT = "the address list"
+
+
+class AddressList:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._texts: list[str] = []
+        self._written_at = -math.inf
+
+    def update(self, done: Pass) -> None:
+        """Call after each pass. It asks Slurm only when something has changed, and now and then."""
+        context, slurm = self._context, self._context.ports.slurm
+        texts = _texts(done)
+        if texts == self._texts and 0 <= context.now - self._written_at < _RECHECK_AFTER:
+            return
+        try:
+            disabled = "disable_triggers" in slurm.settings().get("SlurmctldParameters", "").lower()
+            slurm.keep_triggers(LABEL, [] if disabled else texts)
+            context.problem(_SUBJECT, "")
+        except SlurmUnreachable:
+            return
+        except SlurmError as error:
+            context.problem(_SUBJECT, f"instances must read every node to find their own: {error}")
+            # They do so only if there is no list at all.
+            with suppress(SlurmError):
+                slurm.keep_triggers(LABEL, [])
+        self._texts, self._written_at = texts, context.now
+
+
+def _texts(done: Pass) -> list[str]:
+    """One text for each range of nodes, so that a change rewrites few. An empty list is one empty text."""
+    entries = defaultdict(list)
+    for position, entry in _entries(done):
+        entries[position // _NODES_PER_TRIGGER].append(",".join(entry))
+    return [" ".join(group) for group in entries.values()] or [""]
+
+
+def _entries(done: Pass) -> Iterator[tuple[int, tuple[str, ...]]]:
+    """Each entry, with its node's position in Slurm."""
+    pairs, instances = done.plan.pairs, done.world.memory.instances
+    # This pass read the nodes before it bound these.
+    bindings = (action.binding for action in done.plan.actions if isinstance(action, Bind))
+    just_bound = {b.node: b for b in bindings if (t := instances.get(b.instance_id)) and t.bound_at}
+    partitions = set().union(*{pair.node.partitions for pair in pairs.values()})
+    for position, (name, node) in enumerate(done.world.all_nodes.items()):
+        if binding := just_bound.get(name):
+            yield position, (name, binding.address, binding.instance_id)
+        elif not node.has_address or "POWERED_DOWN" in node.state or "POWERING_DOWN" in node.state:
+            continue
+        elif pair := pairs.get(name):
+            # With cloud_reg_addrs, Slurm before 23.11 keeps no id of a node that has registered.
+            remembered = pair.tracked.id if pair.tracked and pair.tracked.bound_at else node.hostname
+            yield position, (name, node.address, node.instance_id or remembered)
+        elif not partitions.isdisjoint(node.partitions):
+            # One of the site's own, which a job may get together with ours.
+            yield position, (name, node.address)

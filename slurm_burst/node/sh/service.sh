@@ -1,0 +1,52 @@
+# Starts the agent now and at every boot.
+
+# install_service start|restart
+install_service() {
+    if ! has_systemd; then
+        boot=/var/lib/cloud/scripts/per-boot
+        if [ -d $boot ]; then
+            printf '#!/bin/sh\nsh %s install\n' "$0" >$boot/slurm-burst
+            chmod 755 $boot/slurm-burst
+        fi
+        $default_signals setsid sh "$0" >>$state_dir/agent.log 2>&1 &
+        return
+    fi
+    if [ "$1" = restart ]; then
+        # The agent starts after the image's own services, and after the user data, which may replace it.
+        # So it also stops before them, and jobs keep their mounts and munge while they save their work.
+        # The limits are those of Slurm's own unit.
+        cat >/etc/systemd/system/slurm-burst-node.service <<UNIT
+[Unit]
+Wants=network-online.target
+After=network-online.target remote-fs.target multi-user.target slurmd.service $user_data_unit
+[Service]
+ExecStart=/bin/sh $0
+KillMode=process
+TimeoutStopSec=120
+Delegate=yes
+TasksMax=infinity
+LimitNOFILE=131072
+LimitMEMLOCK=infinity
+LimitSTACK=infinity
+[Install]
+WantedBy=multi-user.target
+UNIT
+    fi
+    # The image's own slurmd has no name to register under. It would hold up the boot, and then the port.
+    if systemctl -q is-enabled slurmd 2>/dev/null; then
+        systemctl disable --now --no-block slurmd
+    fi
+    systemctl enable slurm-burst-node
+    systemctl --no-block "$1" slurm-burst-node
+}
+
+# With cgroup v2, job steps live in a scope of their own. At a shutdown systemd would end them before the
+# agent has requeued their jobs. Some builds of Slurm, such as Debian's, put the node's name in front.
+order_step_scope() {
+    for scope in slurmstepd "${name}_slurmstepd"; do
+        drop_ins=/run/systemd/system/$scope.scope.d
+        mkdir -p "$drop_ins"
+        printf '[Unit]\nBefore=slurm-burst-node.service\nAfter=remote-fs.target\n' >"$drop_ins/order.conf"
+    done
+    systemctl daemon-reload
+}
