@@ -2,7 +2,9 @@
 
 import base64
 import os
+import re
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -206,6 +208,17 @@ def test_the_new_host_name_resolves_on_the_instance(new_guest, cloud):
     guest = new_guest(cloud)
     (guest.root / "etc/hosts").write_text("127.0.0.1 localhost\n10.9.9.9 imaged-from #slurm-burst\n")
     assert joined(guest.boot()).read("etc/hosts") == "127.0.0.1 localhost\n10.0.0.7 n-1 #slurm-burst\n"
+
+
+@pytest.mark.parametrize(("cloud", "ipv6"), [("aws", "fd00:ec2::254"), ("gcp", "fd20:ce::254")])
+def test_without_nftables_iptables_guards_each_address_of_the_metadata_server(new_guest, cloud, ipv6):
+    guest = new_guest(cloud)
+    for program in ("iptables", "ip6tables"):
+        guest.shim(program, '[ "$2" != -C ]')
+    joined(guest.boot(guard_metadata=True))
+    rules = {tuple(re.findall(r"-[Id] (\S+)", call)) for call in guest.calls("ip") if " -I " in call}
+    addresses = ["169.254.169.254", "127.0.0.1", *[ipv6] * Path("/proc/net/if_inet6").exists()]
+    assert rules == {(chain, address) for chain in ("OUTPUT", "FORWARD") for address in addresses}
 
 
 def test_no_job_starts_unless_the_metadata_server_is_guarded(new_guest):

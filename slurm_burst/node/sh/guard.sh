@@ -4,7 +4,8 @@
 
 guard_metadata() {
     nft list table inet slurm_burst >/dev/null 2>&1 && return
-    addresses="169.254.169.254 $metadata_ipv6 $(echo "$metadata_url" | sed -E 's|.*//\[?([0-9.]+|[^]/]+)(]|:|/|$).*|\1|')"
+    in_use=$(echo "$metadata_url" | sed -E 's,.*//(\[(.*)]|([^:/]*)).*,\2\3,')
+    addresses="169.254.169.254 $metadata_ipv6 $in_use"
     guard_by_nftables || guard_by_iptables
 }
 

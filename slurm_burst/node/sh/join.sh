@@ -59,8 +59,13 @@ wait_for_name() {
 start_sackd() {
     conf=${SLURM_CONF:-/etc/slurm/slurm.conf}
     [ "$SLURM_SACK_KEY" ] || [ -e "${conf%/*}/slurm.key" ] || [ -e "${conf%/*}/slurm.jwks" ] && has sackd || return 0
+    mkdir -p /run/slurm
     sackd -D ${SLURM_CONF_SERVER:+--conf-server "$SLURM_CONF_SERVER"} >$state_dir/sackd.log 2>&1 &
     sackd=$!
+    # A command that starts before it spends long on retries.
+    for _ in $(seq 50); do
+        [ -S /run/slurm/sack.socket ] || sleep .1
+    done
 }
 
 # slurmd needs sackd's port, and puts a link in the place of its copy of the config.
