@@ -11,6 +11,7 @@ def test_a_job_bursts(bed, cloud):                            # runs once for "a
 
 To get                           Use
 another site                     bed.start(config, on_premises=1, auth="slurm", settings={"KillWait": 5})
+virtual machines as instances    bed.use_qemu(local_disks=2), before `start`; mark the test `qemu`
 a command on a host              bed.controller.run("script"), bed.login.run("id", "-u", user=USER)
 another image, from now on       bed.image = bed.image.changed({"/etc/file": "text"}, "script")
 an image made from a node        bed.image = bed.host_of("q-r-1").as_image()
@@ -33,18 +34,20 @@ from pathlib import Path
 
 import yaml
 
-from tests.harness.site import QUICK_IDLE_TIME, Site
-from tests.machines.harness import guide
+from tests.harness.site import PATIENCE, QUICK_IDLE_TIME, Site
+from tests.machines.harness import guide, nfs
 from tests.machines.harness.cluster import CONTROLLER, Cluster
 from tests.machines.harness.container import Container
 from tests.machines.harness.image import CLONE, HOME, USER
 from tests.machines.harness.instances import Instances
 from tests.machines.harness.network import Network
+from tests.machines.harness.qemu import Hardware, VirtualMachine, local_disk_files
 from tests.standins.ec2 import Ec2StandIn
 from tests.standins.ec2_account import SECURITY_GROUP
 from tests.standins.gce import GceStandIn
 
 CONFIG = "/etc/slurm/slurm-burst.yaml"
+QEMU_SLOWNESS = 8
 QUICK_SYNC = {"interval": 1, "health_interval": 5}
 SECRETS = {"aws": "slurm/munge-key", "gcp": f"projects/{GceStandIn.project}/secrets/munge-key"}
 AWS_CREDENTIALS = "[default]\naws_access_key_id = testing\naws_secret_access_key = testing\n"
@@ -57,7 +60,8 @@ class Bed:
         self._cleanup = ExitStack()
         self._images, self._cgroups = images, cgroups
         self.release = images.release
-        self.image = images.debian.changed(script="systemctl disable slurmd")  # that new instances boot from
+        self.image = images.debian  # that new instances boot from
+        self.hardware = None  # of new instances, if they are virtual machines
         self.hosts = []
         self.slurm = None
         self._workspace = Path(tempfile.mkdtemp(prefix="bed-", dir=workspace))
@@ -83,6 +87,11 @@ class Bed:
         assert not errors, errors
 
     # The installation.
+
+    def use_qemu(self, **hardware):
+        """Before `start`: instances are virtual machines with this Hardware, and mount the home by NFS."""
+        self.hardware = Hardware(**hardware)
+        self._cleanup.callback(nfs.mount_disk(self._home))
 
     def source(self, cloud, **settings):
         """A source for the config, with a template that `slurm-burst templates apply` makes."""
@@ -116,6 +125,8 @@ class Bed:
         self.controller, self.login = self.cluster.controller, self.cluster.login
         self.on_premises = self.cluster.on_premises
         self.slurm = self.controller
+        if self.hardware:
+            nfs.serve(self.controller)
         for standin in self.standins:
             standin.secrets[SECRETS[standin.cloud]] = self.cluster.key
         key = Path(self.gce.environment()["GOOGLE_APPLICATION_CREDENTIALS"]).read_text()
@@ -137,7 +148,8 @@ class Bed:
         files = {"aws": "/etc/slurm/aws-credentials", "gcp": "/etc/slurm/gcp-key.json"}
         defaults = {cloud: {"credentials_file": path} for cloud, path in files.items()}
         self.config = {"cluster": "bed", "defaults": defaults, **copy.deepcopy(config)}
-        node = {"munge_key": key, "conf_server": CONTROLLER} | self.config.get("node", {})
+        node = {"munge_key": key, "conf_server": CONTROLLER, "mounts": self.hardware and [nfs.HOME_MOUNT]}
+        node |= self.config.get("node", {})
         self.config["node"] = {name: value for name, value in node.items() if value is not None}
         self.config["sync"] = QUICK_SYNC | self.config.get("sync", {})
         for queue in self.config["queues"].values():
@@ -211,7 +223,11 @@ class Bed:
     job, job_state, output = Site.job, Site.job_state, Site.output
     node, node_state = Site.node, Site.node_state
     wait_for_job, wait_for_node, wait_for_zero = Site.wait_for_job, Site.wait_for_node, Site.wait_for_zero
-    wait_until = Site.wait_until
+
+    def wait_until(self, condition, what="", patience=PATIENCE, pause=0.2):
+        """Returns the condition's first true value. Under qemu, both times are stretched."""
+        stretch = QEMU_SLOWNESS if self.hardware else 1
+        return Site.wait_until(self, condition, what, patience * stretch, pause * stretch)
 
     def overview(self):
         """The nodes and the jobs."""
@@ -234,14 +250,18 @@ class Bed:
 
     # Inside.
 
-    def _make_instance(self, name, addresses, files):
-        return self._make_container(name, addresses, files, self.image)
+    def _make_instance(self, cloud, machine, files):
+        addresses = machine.address, machine.ipv6
+        if not self.hardware:
+            return self._make_container(machine.id, addresses, files, self.image)
+        basics = self._workspace / machine.id, self.image, self.network, addresses
+        return self._keep(VirtualMachine(*basics, files | local_disk_files(cloud), hardware=self.hardware))
 
     def _make_container(self, name, addresses, files, image):
-        place = self._workspace / name
-        host = Container(
-            name, place, image, self.network, addresses, files, self._home, cgroups=self._cgroups
-        )
+        basics = self._workspace / name, image, self.network, addresses
+        return self._keep(Container(*basics, files, home=self._home, cgroups=self._cgroups))
+
+    def _keep(self, host):
         self.hosts.append(host)
         self._cleanup.callback(host.cut_power)
         return host

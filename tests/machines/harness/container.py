@@ -16,7 +16,14 @@ from tests.machines.harness.network import mac_address
 
 _POWER_BUTTON = signal.SIGRTMIN + 4
 # These would act on the shared kernel, or take the console away from its reader.
-_MASKED = ("console-getty.service", "systemd-binfmt.service", "proc-sys-fs-binfmt_misc.automount")
+_MASKED = (
+    "console-getty.service",
+    "systemd-binfmt.service",
+    "proc-sys-fs-binfmt_misc.automount",
+    "lvm2-monitor.service",
+    "blk-availability.service",
+    "nfs-client.target",
+)
 # A new network namespace at every boot, so that firewall rules do not outlive one.
 _LAUNCH = """
 echo $$ >"$CGROUP/cgroup.procs"
@@ -29,9 +36,11 @@ exec unshare --net sh -ec '
 
 
 class Container(Host):
-    def __init__(self, *arguments, cgroups, **options):
-        super().__init__(*arguments, **options)
-        self._cgroups = cgroups
+    """`home` is this machine's directory to mount on /home, and `cgroups` the cgroup to make its own in."""
+
+    def __init__(self, *arguments, home, cgroups):
+        super().__init__(*arguments)
+        self._home, self._cgroups = home, cgroups
         units = self.directory / "changes/etc/systemd/system"
         units.mkdir(parents=True, exist_ok=True)
         for unit in _MASKED:
@@ -52,7 +61,7 @@ class Container(Host):
         clocks = {"monotonic": time.CLOCK_MONOTONIC, "boottime": time.CLOCK_BOOTTIME}
         namespaces = ["--pid", "--mount", "--uts", "--ipc", "--cgroup", "--time"]
         namespaces += [f"--{name}=-{int(time.clock_gettime(clock))}" for name, clock in clocks.items()]
-        init = [CHECKOUT / "scripts/container-init", self.image.mount_options(self.directory), self.home]
+        init = [CHECKOUT / "scripts/container-init", self.image.mount_options(self.directory), self._home]
         init.append(os.ttyname(self._terminal[1]))
         self._process = subprocess.Popen(
             ["sh", "-ec", _LAUNCH, "sh", "unshare", *namespaces, "--fork", *init],

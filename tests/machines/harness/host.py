@@ -17,7 +17,8 @@ _ROUTINE = re.compile(
 
 def _ending(log, count):
     """Its last lines, without those that every boot prints."""
-    lines = [line for line in log.splitlines() if line.strip() and not _ROUTINE.search(line)]
+    plain = re.sub(r"\x1b\[[0-9;?]*[A-Za-z]", "", log)
+    lines = [line for line in plain.splitlines() if line.strip() and not _ROUTINE.search(line)]
     return "\n".join(lines[-count:])
 
 
@@ -27,8 +28,8 @@ class Host:
     A reboot from inside starts it again. `on_off` is called when it has stopped in any other way.
     """
 
-    def __init__(self, name, directory, image, network, addresses, files, home):
-        self.name, self.directory, self.image, self.network, self.home = name, directory, image, network, home
+    def __init__(self, directory, image, network, addresses, files):
+        self.name, self.directory, self.image, self.network = directory.name, directory, image, network
         self.address, self.ipv6 = addresses
         self.boots = 0
         self.on_off = lambda: None

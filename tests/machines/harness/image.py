@@ -42,6 +42,8 @@ cp /root/.ssh/id_ed25519.pub /root/.ssh/authorized_keys
 systemctl enable systemd-networkd
 systemctl disable slurmctld nfs-ganesha rpcbind.service rpcbind.socket
 [ ! -e /usr/sbin/sackd ] || systemctl disable sackd
+# Or every boot would rebuild caches, as after an upgrade.
+/usr/lib/systemd/systemd-update-done
 rm -f /etc/systemd/system/timers.target.wants/*
 """
 # A daemon that a hook starts has no environment.

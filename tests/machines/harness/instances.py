@@ -59,7 +59,7 @@ def _gce_files(machine, network):
 
 
 class Instances:
-    """Both clouds' `hosts`, by instance id. `make_host(name, addresses, files)` returns one that is off."""
+    """Both clouds' `hosts`, by instance id. `make_host(cloud, machine, files)` returns one that is off."""
 
     def __init__(self, standins, network, make_host):
         self.hosts = {}
@@ -107,7 +107,7 @@ class Instances:
         with self._lock:
             if machine.state != "running" or self._closed.is_set():
                 return
-            host = self._make_host(machine.id, (machine.address, machine.ipv6), files)
+            host = self._make_host(standin.cloud, machine, files)
             host.on_console = lambda text: setattr(machine, "console", text)
             host.on_off = lambda: self._note_power_off(machine)
             self.hosts[machine.id] = host.power_on()
