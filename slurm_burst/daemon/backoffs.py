@@ -61,6 +61,7 @@ def clear(context: Context, resources: Iterable[str]) -> None:
         keys = {source.key for source in context.config.resources[id].sources}
         memory.backoffs = {key: b for key, b in memory.backoffs.items() if b.source not in keys}
         memory.breakers.pop(id, None)
+        memory.port_problems = {key: each for key, each in memory.port_problems.items() if key[0] != id}
         for key, requeue in memory.requeues.items():
             if id in requeue.resources:
                 memory.requeues[key] = replace(

@@ -1,6 +1,6 @@
 """What the daemon's parts share, and all that they touch outside the process."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol, TypeVar
 
@@ -32,7 +32,8 @@ class Ports:
     clock: Callable[[], float]
     new_token: Callable[[], str]
     log: Callable[[Event], None]
-    save_console: Callable[[str, str], str]  # (name, output) -> where it is
+    save_console: Callable[[str, str, str], str]  # (node, instance id, output) -> where it is
+    try_ports: Callable[[Sequence[tuple[str, int]]], list[str]]  # in the background; why each failed, or ""
 
 
 @dataclass

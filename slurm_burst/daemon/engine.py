@@ -9,6 +9,7 @@ from slurm_burst.config.model import Budget, Config
 from slurm_burst.daemon import backoffs, housekeeping, requests
 from slurm_burst.daemon.context import Context, Ports
 from slurm_burst.daemon.executor import execute
+from slurm_burst.daemon.firewalls import FirewallChecks
 from slurm_burst.daemon.observer import Observer
 from slurm_burst.daemon.tenure import Tenure
 from slurm_burst.errors import BurstError
@@ -50,6 +51,7 @@ class Engine:
     def __init__(self, ports: Ports, config: Config, memory: Memory) -> None:
         self.context = Context(ports, config, memory)
         self.observer = Observer(self.context)
+        self._firewalls = FirewallChecks(self.context)
         self.role: Role = "starting"
         self.last: Pass | None = None
         self.on_pass: list[Callable[[Pass], None]] = []
@@ -202,6 +204,7 @@ class Engine:
             )
             execute(context, done.plan.actions, self._save)
             context.problem("planning", "; ".join(map(repr, done.plan.errors)))
+            self._firewalls.after_pass(done.plan.pairs)
             self._tidy()
             for listener in self.on_pass:
                 listener(done)

@@ -1,6 +1,6 @@
 """Carries out a plan: memory first, then the journal, then the clouds and Slurm."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -19,6 +19,8 @@ A = TypeVar("A")
 _GROUP_RETRY = 20
 _REFUSALS_TO_BE_STUCK = 3
 _STUCK_AFTER = 120
+# When a whole fleet fails, the consoles of this many of a resource's instances are read.
+_CONSOLES = 10
 
 
 def execute(context: Context, actions: Iterable[act.Action], save: Callable[[], None]) -> None:
@@ -73,7 +75,6 @@ def _register(context: Context, actions: Sequence[act.Registered]) -> None:
     for action in actions:
         tracked = replace(context.memory.instances[action.id], registered_at=context.now, unclaimed_since=0.0)
         context.memory.instances[action.id] = tracked
-        backoffs.count_boot_success(context, tracked)
         by_time[span(context.now - tracked.since)].append(tracked.node)
     for age, nodes in by_time.items():
         context.tell("registered", f"slurmd registered, {age} after the launch", nodes)
@@ -84,7 +85,9 @@ def _retire(context: Context, actions: Sequence[act.Retire]) -> list[str]:
     memory, now = context.memory, context.now
     ready = []
     failed: dict[str, list[Tracked]] = defaultdict(list)  # by resource
+    faulty: Counter[str] = Counter()  # by resource
     for tracked in memory.instances.values() if actions else ():
+        faulty[tracked.resource] += tracked.faulty
         if tracked.failed_boot:
             failed[tracked.resource].append(tracked)
     told: dict[tuple[str, bool], list[str]] = defaultdict(list)
@@ -102,6 +105,11 @@ def _retire(context: Context, actions: Sequence[act.Retire]) -> list[str]:
             failed[tracked.resource].append(tracked)
         elif tracked.instance.reclaimed and not tracked.registered_at:
             _avoid_pool(context, tracked)
+        elif action.faulty and not tracked.instance.reclaimed:
+            tracked = replace(tracked, faulty=True, console_wanted=faulty[tracked.resource] < _CONSOLES)
+            faulty[tracked.resource] += 1
+        elif tracked.registered_at and not tracked.reached_at:
+            backoffs.count_boot_success(context, tracked)  # it has served, though no probe has reached it
         if not tracked.bound_at:
             tracked = replace(tracked, node="")  # it never got the name, so the node need not wait for it
         memory.instances[action.id] = tracked

@@ -275,24 +275,24 @@ class Observer:
 
     def _read_console(self, location: Location, tracked: Tracked, interval: float) -> None:
         if self._due(key := ("console", tracked.id), interval):
-            done = partial(self._got_console, tracked.id)
+            done = partial(self._got_console, tracked)
             self._read(key, location, lambda backend: backend.console(tracked.instance), done)
 
-    def _got_console(self, id: str, result: str | Refusal) -> None:
-        context = self._context
-        if not (tracked := context.memory.instances.get(id)):
-            return
+    def _got_console(self, asked: Tracked, result: str | Refusal) -> None:
+        """The instance may be gone by now, since its termination does not wait long for this."""
+        context, id = self._context, asked.id
+        tracked = context.memory.instances.get(id, asked)
         failed = _FAILED_LINE.findall(result) if isinstance(result, str) else []
         error = printable(failed[-1], 300) if failed else ""
         if tracked.console_wanted:
             if isinstance(result, Refusal):
                 text = f"cannot read the console of {id}: {result.words}"
+            elif not result:
+                text = f"the cloud shows no console output of {id}"
             else:
-                text = (
-                    f"the console of {id} is in {context.ports.save_console(f'{tracked.node}-{id}', result)}"
-                )
+                text = f"the console of {id} is in {context.ports.save_console(tracked.node, id, result)}"
             context.tell("console", text + (error and f"; it says: {error}"), [tracked.node])
-        if error or tracked.console_wanted:
+        if id in context.memory.instances and (error or tracked.console_wanted):
             context.memory.instances[id] = replace(tracked, boot_error=error, console_wanted=False)
             context.changed = True
 

@@ -13,6 +13,7 @@ from slurm_burst.daemon.engine import Engine, Pass
 from slurm_burst.daemon.post import Post
 from slurm_burst.files import write_atomically
 from slurm_burst.journal.events import Event
+from slurm_burst.oncall.advice import advise
 from slurm_burst.oncall.gist import gist
 from slurm_burst.oncall.privacy import ALL_PRIVATE, without_jobs
 from slurm_burst.plan.pairs import Pair, Phase
@@ -54,7 +55,8 @@ def _node_row(pair: Pair) -> dict[str, Any]:
         "zone": instance.zone,
         "type": instance.type,
         "capacity": instance.capacity,
-        "address": node.address,
+        # An instance that is kept for debugging outlasts its node's address.
+        "address": node.address if node.has_address else next(iter(instance.addresses.values()), ""),
         "price_per_hour": tracked.price,
         "since": tracked.since,
     }
@@ -146,6 +148,8 @@ class Reporter:
             problems["termination"] = (
                 f"{counted(len(stuck), 'instance')}, such as {stuck[0].id}: {stuck[0].stuck}"
             )
+        for (resource, program), blocked in memory.port_problems.items():
+            problems[f"{program} port of {resource}"] = "; ".join([blocked.words, *advise(blocked.words)])
         # Under a cap on vCPUs, `conf` declares only the nodes that fit.
         declared = (n for r in config.resources.values() for n in r.node_names[: 1 if r.max_vcpus else None])
         if last and (absent := [name for name in declared if name not in last.world.all_nodes]):

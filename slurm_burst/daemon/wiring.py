@@ -9,7 +9,6 @@ from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from pathlib import Path
 from typing import TypeVar
 
 from slurm_burst.backends.interface import Backend
@@ -18,14 +17,14 @@ from slurm_burst.backends.types import Location, Mark
 from slurm_burst.config.model import Config
 from slurm_burst.daemon.context import Ports
 from slurm_burst.daemon.log import log
-from slurm_burst.files import write_atomically
+from slurm_burst.daemon.tcp import try_ports
+from slurm_burst.journal import consoles
 from slurm_burst.journal.shared import SharedFiles
 from slurm_burst.journal.store import Journal
 from slurm_burst.slurm.connect import connect
 
 T = TypeVar("T")
 
-_CONSOLES_KEPT = 100
 _M_ARENA_MAX = -8  # from glibc's malloc.h
 
 
@@ -74,21 +73,6 @@ class _Backends:
             return self._open[location, mark]
 
 
-def _save_console(directory: Path, name: str, output: str) -> str:
-    path = directory / f"{name}.log"
-    lines = (
-        "".join(c if c.isprintable() or c == "\t" else " " for c in line) for line in output.splitlines()
-    )
-    try:
-        directory.mkdir(0o700, exist_ok=True)
-        write_atomically(path, "\n".join(lines).encode(), 0o600)
-        for old in sorted(directory.iterdir(), key=lambda file: file.stat().st_mtime)[:-_CONSOLES_KEPT]:
-            old.unlink()
-    except OSError as error:
-        return f"no file ({error})"
-    return str(path)
-
-
 def real_ports(
     config: Config, config_path: str, journal: Journal, runner: Threads, dry_run: bool = False
 ) -> Ports:
@@ -102,7 +86,6 @@ def real_ports(
         clock=time.time,
         new_token=lambda: str(uuid.uuid4()),
         log=(lambda event: None) if dry_run else log,
-        save_console=(lambda *_: "no file")
-        if dry_run
-        else partial(_save_console, config.state_dir / "consoles"),
+        save_console=(lambda *_: "no file") if dry_run else partial(consoles.save, config.state_dir),
+        try_ports=try_ports,
     )

@@ -2,15 +2,37 @@
 
 import re
 
+_PORTS = (
+    (
+        r"cannot reach slurmd on port",
+        "open SlurmdPort from the controller and the login hosts to the nodes, in the cloud's firewall and "
+        "the image's; then `slurm-burst retry`",
+    ),
+    (
+        r"cannot reach srun at",
+        "open SrunPortRange from the nodes to the hosts where users run srun; "
+        "if slurm.conf sets no range, set one, since srun then listens on any port",
+    ),
+)
 # The first that matches. A boot failure's own cause comes before boot failures in general.
+# Only the node's own words tell whether the cluster uses munge.
 _BOOT = (
+    (r": munge key: ", "the node cannot get the key: check `node.munge_key`, and that instances may read it"),
+    (r": slurm key: ", "the node cannot get the key: check `node.slurm_key`, and that instances may read it"),
+    (
+        r": start sackd: ",
+        "install sackd on the image, and check that the node has the controller's slurm.key",
+    ),
+    (r"sack socket", "AuthType=auth/slurm needs sackd on the image, and slurm.key there or `node.slurm_key`"),
     (
         r"Zero Bytes|check the munge key, the clock",
-        "slurmctld refuses the node: compare its munge key, clock and Slurm version with the controller's",
+        "slurmctld refuses the node: "
+        "compare its authentication key, clock and Slurm version with the controller's",
     ),
     (r"(expired|rewound) credential|clock", "the node's clock is off: run time synchronisation on the image"),
     (r"(protocol|incompatible).*version", "the image's Slurm version does not suit the controller's"),
-    (r"munge|credential|authenticat", "the node's munge key is missing or is not the controller's"),
+    (r"munge (de|en)code|munged", "the node's munge key is missing or is not the controller's"),
+    (r"munge|credential|authenticat", "the node's key or AuthType is missing or is not the controller's"),
     (
         r"unable to contact slurm|connect failure|ask Slurm",
         "the node cannot reach slurmctld: check the firewall, the routes and the controller's address",
@@ -63,5 +85,5 @@ def advise(reason: str) -> list[str]:
         of_a_boot = re.search(r"boot|regist|set-up failed", words) and not re.search(
             "misconfigured|paused", words
         )
-        pieces.append((of_a_boot and _first(_BOOT, words)) or _first(_LAUNCH, words))
+        pieces.append(_first(_PORTS, words) or (of_a_boot and _first(_BOOT, words)) or _first(_LAUNCH, words))
     return list(dict.fromkeys(filter(None, pieces)))

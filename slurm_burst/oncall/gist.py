@@ -3,7 +3,7 @@
 import re
 
 _PARTICULARS = re.compile(r"; next try .*|\S*\d\S*\d\S*\d\S*|\d+")
-_WITH_PARTICULARS = ("registered", "console", "requeued", "boot failed", "terminate", "node")
+_WITH_PARTICULARS = ("registered", "console", "requeued", "boot failed", "terminate", "node", "port")
 
 
 def gist(kind: str, text: str) -> tuple[str, str]:

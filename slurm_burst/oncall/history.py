@@ -17,6 +17,7 @@ NODE_NAME = re.compile(r"\w[\w.-]{0,127}", re.ASCII)
 _RUNS = 20
 _EVENTS = 300
 _INSTANCES = 3
+_PORT_DELAY = 15
 # While a job waits for its nodes, these are part of its story though they name no job.
 _OF_A_BOOT = ("bound", "registered", "boot failed", "console", "retired")
 
@@ -68,6 +69,7 @@ def _of_job(db: sqlite3.Connection, id: int, task: str | None, viewer: Viewer, n
             nodes = hostlist.expand(run["nodes"])
             own.update(nodes)
             events |= _boot_events(db, run, nodes, now)
+            events |= _port_events(db, run, nodes, now)
             _add_run(history, run, events)
     for _, event in sorted(events.items()):
         nodes_named = hostlist.fold(name for name in event.nodes if name in own)
@@ -85,6 +87,14 @@ def _boot_events(db: sqlite3.Connection, run: sqlite3.Row, nodes: list[str], now
     after, through = reader.event_before(db, run["allocated_at"]), reader.event_before(db, until)
     found = reader.find_events(db, after, through, (f"node:{name}" for name in nodes), limit=_EVENTS)
     return {id: event for id, event in found.items() if event.kind in _OF_A_BOOT}
+
+
+def _port_events(db: sqlite3.Connection, run: sqlite3.Row, nodes: list[str], now: float) -> dict[int, Event]:
+    """Blocked ports that were found on its nodes. That may be a pass or two after they ended the run."""
+    until = (run["ended_at"] or now) + _PORT_DELAY
+    after, through = reader.event_before(db, run["allocated_at"]), reader.event_before(db, until)
+    found = reader.find_events(db, after, through, (f"node:{name}" for name in nodes), ("warning",), _EVENTS)
+    return {id: event for id, event in found.items() if event.kind == "port"}
 
 
 def _add_run(history: History, run: sqlite3.Row, events: dict[int, Event]) -> None:

@@ -80,8 +80,10 @@ def _tell_job(slurm: Slurm, id: str, jobs: list[Job], history: History, whole: b
         yield from _verdict("Waits for", reason or f"{hostlist.fold(job.nodes)[:200]} to boot")
         if not reason:
             yield from _advice(_last_trouble(history, ("boot failed",)))
-    elif (job.state if job else history.state) not in ("RUNNING", "COMPLETED", "COMPLETING"):
-        if reason := reason or _last_trouble(history, ("requeued", "boot failed", "refused")):
+    elif (state := job.state if job else history.state) in ("RUNNING", "COMPLETING"):
+        yield from _blocked_port(history, "allocated")
+    elif state != "COMPLETED":
+        if reason := reason or _last_trouble(history, ("requeued", "boot failed", "refused", "port")):
             yield from _verdict("Trouble", reason.partition(_NEXT_TRY)[0])
     if history.cost:
         yield _field("Cost", f"{money(Amount(*history.cost), 4)} (compute-only estimate)")
@@ -108,14 +110,21 @@ def _tell_node(name: str, node: Node | None, history: History, whole: bool) -> I
         yield _field("Waits for", "slurmd to register" if history.instance else "an instance to boot")
     elif "POWERED_DOWN" in node.state:
         yield _field("Waits for", "a job that needs it")
+    if not node.out_of_service:
+        yield from _blocked_port(history, "registered")
 
 
-def _last_trouble(history: History, kinds: tuple[str, ...]) -> str:
-    """Since the job last started."""
+def _blocked_port(history: History, since: str) -> Iterator[str]:
+    if words := _last_trouble(history, ("port",), since):
+        yield from _verdict("Trouble", words)
+
+
+def _last_trouble(history: History, kinds: tuple[str, ...], since: str = "started") -> str:
+    """The text of the last step of these kinds, if it came after the last step of the kind `since`."""
     for step in reversed(history.steps):
         if step["kind"] in kinds:
             return str(step["text"])
-        if step["kind"] == "started":
+        if step["kind"] == since:
             break
     return ""
 

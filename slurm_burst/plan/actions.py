@@ -59,7 +59,8 @@ class Retire:
 
     id: str
     why: str
-    failed_boot: bool = False
+    failed_boot: bool = False  # counts towards the resource's breaker
+    faulty: bool = False  # its console is worth saving, as a failed boot's always is
 
 
 @dataclass(frozen=True, slots=True)

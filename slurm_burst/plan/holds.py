@@ -122,7 +122,7 @@ def _probes(world: World, pairs: Mapping[str, Pair], supply: Supply) -> set[str]
 
 def _on_trial(pair: Pair) -> bool:
     tracked = pair.tracked
-    return pair.phase is Phase.WAKING or bool(tracked and not tracked.registered_at and not tracked.retired)
+    return pair.phase is Phase.WAKING or bool(tracked and not tracked.reached_at and not tracked.retired)
 
 
 def _is_wanted(world: World, pair: Pair) -> bool:

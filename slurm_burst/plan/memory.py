@@ -20,6 +20,7 @@ class Tracked:
     price: float | None = None
     bound_at: float = 0.0
     registered_at: float = 0.0
+    reached_at: float = 0.0  # when we last connected to its slurmd
     unclaimed_since: float = 0.0
     health: Health = field(default_factory=Health)
     boot_error: str = ""  # from its console
@@ -27,6 +28,7 @@ class Tracked:
     retired: str = ""  # why it is to be terminated
     retired_at: float = 0.0
     failed_boot: bool = False
+    faulty: bool = False  # it is retired for a fault other than a failed boot
     console_wanted: bool = False
     keep_until: float = 0.0
     stuck: str = ""  # why the cloud will not terminate it
@@ -148,6 +150,23 @@ class Termination:
     answered: bool = False
 
 
+@dataclass(frozen=True, slots=True)
+class FailedProbes:
+    """Connections to one instance's slurmd that have failed in a row."""
+
+    words: str
+    last_at: float
+    confirmed: bool  # there was more than one
+
+
+@dataclass(frozen=True, slots=True)
+class PortProblem:
+    """A blocked port, for `status` to show."""
+
+    words: str
+    until: float
+
+
 @dataclass
 class Memory:
     # In the journal.
@@ -175,6 +194,8 @@ class Memory:
     suspended: dict[str, float] = field(default_factory=dict)  # when a hook last gave a node up
     silent: dict[str, float] = field(default_factory=dict)  # by node, since when it shows NOT_RESPONDING
     needed_until: dict[str, float] = field(default_factory=dict)  # by node, when its jobs must have ended
+    failed_probes: dict[str, FailedProbes] = field(default_factory=dict)  # by instance
+    port_problems: dict[tuple[str, str], PortProblem] = field(default_factory=dict)  # by resource and program
     last_runs: dict[int, Job] = field(default_factory=dict)  # each job, as when it last had nodes
     reserved: dict[str, float] = field(default_factory=dict)  # by resource, the start of its reservation
     slurm_since: float = 0.0  # since when Slurm has answered without a break

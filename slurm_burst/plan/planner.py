@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 
-from slurm_burst.plan import aliases, binding, failing, holds, jobs, sweep, upkeep
+from slurm_burst.plan import aliases, binding, failing, holds, jobs, sweep, unreachable, upkeep
 from slurm_burst.plan.actions import Action
 from slurm_burst.plan.launches import Launcher
 from slurm_burst.plan.old_runs import OldRuns
@@ -32,6 +32,7 @@ def plan(world: World) -> Plan:
     steps: list[Callable[[], Iterable[Action]]] = [
         lambda: jobs.follow_requeues(world, set_aside, old_runs),
         old_runs.plan,
+        lambda: unreachable.end_unreachable(world, pairs),
         lambda: apply_rules(world, pairs.values()),
         lambda: holds.tend_idle_nodes(world, pairs, supply, blocked),
         lambda: binding.settle_launches(world, pairs),

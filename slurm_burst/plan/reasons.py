@@ -4,6 +4,8 @@ import re
 
 from slurm_burst.slurm.types import OURS, Node
 
+NO_SRUN = "cannot reach srun at "
+
 # A failed prolog or epilog is not here: that is the site's own verdict on a node.
 _SLURMS_VERDICTS = re.compile(
     r"Not responding|ResumeTimeout reached|Node unexpectedly rebooted.*|reboot timed out"
@@ -30,3 +32,8 @@ def set_by_admin(node: Node) -> bool:
         return False
     # Only a node in service is found not to respond, so without a drain the admin's words are from before.
     return last != "Not responding" or not node.state.isdisjoint(("DRAIN", "FAIL"))
+
+
+def cannot_reach_srun(node: Node) -> bool:
+    """Whether the Reason is the node script's report of a blocked port. It may be left over from before."""
+    return node.reason.startswith(OURS + NO_SRUN)

@@ -11,7 +11,7 @@ from slurm_burst.plan.actions import Action, Amend, ChangeNode, Registered, Requ
 from slurm_burst.plan.failing import fail_node, follow
 from slurm_burst.plan.memory import Tracked
 from slurm_burst.plan.pairs import Pair, Phase, Stage
-from slurm_burst.plan.reasons import set_by_admin
+from slurm_burst.plan.reasons import cannot_reach_srun, set_by_admin
 from slurm_burst.plan.world import World
 from slurm_burst.slurm.types import OURS
 from slurm_burst.text import span
@@ -44,7 +44,9 @@ def wait(world: World, pair: Pair) -> Iterable[Action]:
 
 
 def end(world: World, pair: Pair) -> Iterator[Action]:
-    yield Retire(_of(pair).id, f"{pair.node.name} is powered down")
+    node, tracked = pair.node, _of(pair)
+    faulty = cannot_reach_srun(node) and node.reason_at >= tracked.since
+    yield Retire(tracked.id, f"{node.name} is powered down", faulty=faulty)
 
 
 def stale(world: World, pair: Pair) -> Iterator[Action]:
@@ -90,7 +92,7 @@ def redo(world: World, pair: Pair) -> Iterator[Action]:
     """The node keeps waking, and gets another instance when this one is gone."""
     tracked = _of(pair)
     at_fault = not (tracked.instance.reclaimed or tracked.registered_at)
-    yield Retire(tracked.id, f"{_trouble(tracked)} (at boot)", failed_boot=at_fault)
+    yield Retire(tracked.id, f"{_trouble(tracked)} (at boot)", failed_boot=at_fault, faulty=True)
 
 
 def arrive(world: World, pair: Pair) -> Iterator[Action]:
@@ -129,7 +131,7 @@ def lose(world: World, pair: Pair) -> Iterator[Action]:
     tracked = _of(pair)
     why = _trouble(tracked)
     if not tracked.retired:
-        yield Retire(tracked.id, why)
+        yield Retire(tracked.id, why, faulty=True)
     for job in world.jobs_on(pair.node) + world.jobs_leaving(pair.node):
         yield from follow(world, job, f"lost {pair.node.name}: {why}", waits_for=(tracked.id,))
         # It ended with an error, and the node was already too dead to confirm that. Slurm would let it fail.
@@ -143,7 +145,7 @@ def doubt(world: World, pair: Pair) -> Iterator[Action]:
     if not world.is_silent(pair.node) or world.blind:
         return
     if pair.tracked:
-        yield Retire(pair.tracked.id, _trouble(pair.tracked))
+        yield Retire(pair.tracked.id, _trouble(pair.tracked), faulty=True)
     elif not world.memory.listed >= {s.location for s in (pair.resource.sources if pair.resource else ())}:
         return
     # Nothing proves that the job's old copy has stopped, so its requeue hold is not lifted.
@@ -161,7 +163,7 @@ def reject(world: World, pair: Pair) -> Iterator[Action]:
     why = f"Slurm refused its registration: {node.reason.removeprefix(OURS)}"
     if "memory" in why.lower():
         why += f"; slurm.conf declares RealMemory={node.memory_mib}"
-    yield Retire(tracked.id, why, failed_boot=not tracked.registered_at)
+    yield Retire(tracked.id, why, failed_boot=not tracked.registered_at, faulty=True)
     for job in world.jobs_on(node):
         yield from follow(world, job, why)
     # Slurm itself requeues the jobs of a booting node that it refuses.
@@ -174,7 +176,7 @@ def reject(world: World, pair: Pair) -> Iterator[Action]:
 def clear(world: World, pair: Pair) -> Iterator[Action]:
     why = pair.node.reason.removeprefix(OURS) or "Slurm set it down"
     if pair.tracked and not pair.tracked.retired:
-        yield Retire(pair.tracked.id, f"{pair.node.name} is down: {why}")
+        yield Retire(pair.tracked.id, f"{pair.node.name} is down: {why}", faulty=True)
     yield from fail_node(pair.node, why)
 
 

@@ -9,7 +9,8 @@ from slurm_burst.plan.pairs import Pair, Phase
 from slurm_burst.plan.rules import after_grace
 from slurm_burst.plan.world import World
 
-_CONSOLE_WAIT = 10
+# How long a termination waits for the console to be read. After a boot, a job may be waiting for that end.
+_CONSOLE_WAIT_AT_BOOT, _CONSOLE_WAIT = 10, 2
 _ENDING_TIME = 300
 
 
@@ -52,7 +53,8 @@ def finish_retired(world: World, pairs: Mapping[str, Pair]) -> Iterator[Action]:
     for id, tracked in world.memory.instances.items():
         if not tracked.retired:
             continue
-        if tracked.console_wanted and world.now - tracked.retired_at < _CONSOLE_WAIT:
+        wait = _CONSOLE_WAIT if tracked.registered_at else _CONSOLE_WAIT_AT_BOOT
+        if tracked.console_wanted and world.now - tracked.retired_at < wait:
             continue
         # One that is only missing may be there after all, so it is asked to end for a grace time.
         given_up = (

@@ -60,3 +60,24 @@ def test_public_text_names_no_job(text):
 def test_a_consoles_words_lead_to_their_cause(said, cause):
     (advice,) = advise(f"node set-up failed: {said}")
     assert cause in advice
+
+
+@pytest.mark.parametrize(
+    ("said", "cause"),
+    [
+        ("munge key: curl: (22) The requested URL returned error: 403", "node.munge_key"),
+        ("slurm key: AccessDeniedException: no credentials", "node.slurm_key"),
+        ("start sackd: sh: 1: sackd: not found", "install sackd"),
+        ("start sackd: sackd: fatal: Could not load key file", "install sackd"),
+        (
+            "ask Slurm: slurm_load_node: Zero Bytes were transmitted or received",
+            "key, clock and Slurm version",
+        ),
+        ("register: error: Protocol authentication error", "key or AuthType"),
+        ("ask Slurm: error: failed to connect to any sack sockets", "node.slurm_key"),
+    ],
+)
+def test_munge_is_blamed_only_by_a_node_that_names_it(said, cause):
+    (advice,) = advise(f"node set-up failed: {said}")
+    assert cause in advice
+    assert ("munge" in advice) == ("munge" in said)

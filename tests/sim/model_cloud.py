@@ -32,7 +32,7 @@ class Machine:
     created_at: float
     listed_at: float
     boots_at: float
-    image: str = "good"  # or hangs, or invalid
+    image: str = "good"  # or hangs, invalid or firewalled
     meant_for: str = ""
     status: Status = Status.RUNNING
     ends_at: float = float("inf")
@@ -48,8 +48,12 @@ class Machine:
         return self.status in (Status.RUNNING, Status.ENDING)
 
     @property
-    def answers(self):
+    def can_register(self):
         return self.status is Status.RUNNING and not self.impaired and not self.cut_off
+
+    @property
+    def answers(self):
+        return self.can_register and self.image != "firewalled"
 
 
 class ModelCloud:
@@ -62,6 +66,7 @@ class ModelCloud:
         self.faults = set()
         self.dry = set()  # of (zone, capacity)
         self.owner = ""
+        self.consoles_read = 0
         self.ending_time = (0, 3)  # the least and the most, in seconds
         self.on_create = self.on_terminate = lambda machine: None
         self._replies = {}
@@ -109,7 +114,7 @@ class ModelCloud:
 
     def create(self, offering, owner, token, source, group="", number=0):
         now, image = self.clock(), "good"
-        for kind in ("hangs", "invalid"):
+        for kind in ("hangs", "invalid", "firewalled"):
             if f"image {kind}" in self.faults:
                 image = kind
         lag = self.random.uniform(0, LISTING_LAG) if "lag" in self.faults else 0
@@ -177,6 +182,7 @@ class ModelCloud:
 
     def console(self, instance):
         self._reach()
+        self.consoles_read += 1
         return "booting"
 
     def list_groups(self):

@@ -6,6 +6,7 @@ from slurm_burst.slurm.types import NO_ADDRESS, Job, Node, SlurmError
 
 NOT_RESPONDING_AFTER = 15
 DOWN_AFTER = 45
+LAUNCH_FAILS_AFTER = 10
 CPUS = 2
 
 
@@ -103,6 +104,9 @@ class ModelSlurm:
             node.reason = node.reason or "Low RealMemory"
 
     # The Controller interface.
+
+    def settings(self):
+        return {"SlurmdPort": "6818"}
 
     def aliases_lost_at(self):
         return 0.0
@@ -251,6 +255,10 @@ class ModelSlurm:
                     job.state, job.started_at, job.ran = "RUNNING", now, True
                     job.machines = tuple(node.machine for node in nodes if node.machine)
                     self.on_start(job)
+            elif job.state == "RUNNING" and job.machines and job.machines[0].image == "firewalled":
+                if now >= job.started_at + LAUNCH_FAILS_AFTER:
+                    self._release(job, "PENDING")
+                    job.restarts += 1
             elif job.state == "RUNNING" and now >= job.started_at + job.seconds:
                 if all(machine.answers for machine in job.machines):
                     self._release(job, "COMPLETED")

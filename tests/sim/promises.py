@@ -57,7 +57,7 @@ class Promises:
             require(rate <= limit, f"8: {rate} an hour passes the budget of {limit}")
 
     def named(self, machine):
-        twins = [m.id for m in self.sim.running() if m.node == machine.node and m.answers]
+        twins = [m.id for m in self.sim.running() if m.node == machine.node and (m.answers or m is machine)]
         # One that every read hides from a daemon without a journal is gone by promise 4 instead.
         require(len(twins) == 1 or self.sim.listings_lied, f"3: {twins} all run as {machine.node}")
 

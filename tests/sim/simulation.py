@@ -24,7 +24,7 @@ STORM = 70
 LONGEST_RECOVERY = 900
 CLOUD_FAULTS = (
     *("lost replies", "throttled", "lag", "stale listings", "empty listings", "zone down", "outage"),
-    *("quota", "image hangs", "image invalid"),
+    *("quota", "image hangs", "image invalid", "image firewalled"),
 )
 LOSSES = ("reclaimed", "stopped", "impaired", "cut off", "shut down")
 HIDING = ("listings", "zone down", "outage")
@@ -86,6 +86,7 @@ class Simulation:
         self._launches = {}  # by token: its nodes
         self._forsaken = set()  # tokens that a lost journal took with it, or that were given up
         self.launched_for = {}  # by token: each job, with its restarts
+        self.consoles = []  # the instances whose console was saved
         self.crashes = 0
         self.listings_lied = False
 
@@ -161,7 +162,7 @@ class Simulation:
                 node.heard_at += 1
             return
         for machine in self.running():
-            if machine.answers and not machine.node and self.now >= machine.boots_at:
+            if machine.can_register and not machine.node and self.now >= machine.boots_at:
                 self._find_name(machine)
         self.slurm.tick()
         self.promises.each_second()
@@ -172,7 +173,7 @@ class Simulation:
                 machine.node, machine.late = node.name, self._retired(machine)
                 self.promises.named(machine)
                 self.say(f"{machine.id} registers as {node.name}")
-                self.slurm.register(node.name, machine, valid=machine.image == "good")
+                self.slurm.register(node.name, machine, valid=machine.image != "invalid")
 
     def _submit(self):
         random = self.random
@@ -334,11 +335,20 @@ class Simulation:
             clock=self.clock,
             new_token=lambda: f"t{next(self._order)}",
             log=self._logged,
-            save_console=lambda name, output: name,
+            save_console=self._save_console,
+            try_ports=lambda targets: self.try_ports(targets),
         )
         self._engine, self._step_at = Engine(ports, self.config, journal.load()), self.now
         for request in self._spool:
             self._deliver(request)
+
+    def _save_console(self, node, id, output):
+        self.consoles.append(id)
+        return id
+
+    def try_ports(self, targets):
+        listening = {f"ip-{machine.id}" for machine in self.running() if machine.answers}
+        return ["" if address in listening else "timed out" for address, _ in targets]
 
     def _logged(self, event):
         self.say(f"    {event.text} {list(event.nodes) or ''} {list(event.jobs) or ''}")
@@ -389,7 +399,7 @@ class _Controller:
         sim = self._sim
         if "slurm down" in sim._troubles:
             raise SlurmError("Unable to contact slurm controller")
-        if name not in ("nodes", "jobs", "in_charge", "aliases_lost_at", "reserve"):
+        if name not in ("nodes", "jobs", "settings", "in_charge", "aliases_lost_at", "reserve"):
             sim._effect()
             sim.say(
                 f"    scontrol {name} {[getattr(a, 'id', a) for a in arguments[0]]} {str(arguments[1:])[:90]}"

@@ -58,7 +58,7 @@ class Model:
     def __init__(self, name, modern):
         self.name, self.now, self.job = name, 0.0, None
         self.controller = ModelSlurm(lambda: self.now, [ModelNode(name, name)], modern, 900, 900, 900)
-        self._machine = SimpleNamespace(answers=True)
+        self._machine = SimpleNamespace(answers=True, image="good")
 
     def submit(self, requeue):
         self.job = self.controller.submit(self.name, 1, 600, requeue=requeue).id
