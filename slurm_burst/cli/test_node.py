@@ -25,7 +25,7 @@ def _say(line: str) -> None:
 )
 @config_option
 def command(name: str, options: tuple[str, ...], timeout: float | None, config_path: str) -> None:
-    """Boot one node, run a job on it and end it. If it stops on the way, name the likely cause.
+    """Boot one node, run a job and an srun on it, and end it. If it stops on the way, name the likely cause.
 
     This launches a real instance. For root and SlurmUser.
     """

@@ -1,6 +1,8 @@
 """The few questions and orders that only the on-call commands have for Slurm. Imports no pydantic."""
 
 import re
+import shutil
+import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -11,6 +13,9 @@ from slurm_burst.config.locate import find_slurm_conf
 from slurm_burst.slurm import parse
 from slurm_burst.slurm.scontrol import Scontrol
 from slurm_burst.slurm.types import OURS, Job, Node, SlurmError
+from slurm_burst.text import printable
+
+_SRUN_TIME = 20
 
 
 class Slurm(Scontrol):
@@ -27,8 +32,12 @@ class Slurm(Scontrol):
         return parse.node_record(record) if record else None
 
     def port(self, name: str) -> int:
-        own = re.search(r" Port=(\d+)", self._node_record(name))
-        return int(own[1] if own else self.settings()["SlurmdPort"])
+        node = self.node(name)
+        return (node and node.port) or int(self.settings()["SlurmdPort"])
+
+    def boot_time(self, name: str) -> str:
+        found = re.search(r" BootTime=(\d+)", self._node_record(name))
+        return found[1] if found else ""
 
     def our_reasons(self, partitions: tuple[str, ...]) -> list[str]:
         """Why powered-down nodes of these partitions are set aside."""
@@ -39,13 +48,33 @@ class Slurm(Scontrol):
             ).splitlines()
         return list(dict.fromkeys(line.removeprefix(OURS) for line in lines if line.startswith(OURS)))
 
-    def submit_trial(self, partition: str, node: str, options: tuple[str, ...]) -> str:
+    def submit_trial(self, partition: str, node: str, options: tuple[str, ...], flag: str) -> str:
+        """Submits a job that ends when the file `flag` appears on its node."""
         output = self._run(
-            *("sbatch", "--parsable", "--job-name=slurm-burst-test-node", "--exclusive", "--time=2"),
+            *("sbatch", "--parsable", "--job-name=slurm-burst-test-node", "--exclusive", "--time=3"),
             *(f"--partition={partition}", f"--nodelist={node}", "--chdir=/", "--output=/dev/null"),
-            *(*options, "--wrap=true"),
+            *(*options, f"--wrap=until rm {flag}; do sleep 0.2; done"),
         )
         return output.strip().partition(";")[0]
+
+    def srun_in_trial(self, job: str, flag: str) -> str:
+        """Makes that file by an srun from this host. Returns why it could not, or ""."""
+        program = shutil.which("srun", path=self._path) or "srun"
+        options = (f"--jobid={job}", "--overlap", "--nodes=1", "--ntasks=1", "--chdir=/", "--mpi=none")
+        try:
+            done = subprocess.run(
+                [program, *options, "/bin/sh", "-c", f": >{flag}"],
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                env=self._environment,
+                timeout=_SRUN_TIME,
+            )
+        except subprocess.TimeoutExpired:
+            return f"timed out after {_SRUN_TIME} s"
+        except OSError as error:
+            raise SlurmError(f"srun did not start: {error.strerror}") from error
+        said = done.stderr.decode(errors="replace") or f"srun exited with {done.returncode}"
+        return printable(said, 300) if done.returncode else ""
 
     def cancel(self, id: str) -> None:
         self._run("scancel", "--quiet", id)

@@ -1,5 +1,7 @@
 """Boots one node by the path that a job takes, and says where it stops."""
 
+import re
+import secrets
 import socket
 import time
 from collections.abc import Callable
@@ -14,7 +16,7 @@ from slurm_burst.oncall.controls import Controls
 from slurm_burst.oncall.gist import gist
 from slurm_burst.plan.failing import our_reason
 from slurm_burst.plan.pairs import Phase, phase_of
-from slurm_burst.plan.reasons import set_by_admin
+from slurm_burst.plan.reasons import NO_SRUN, cannot_reach_srun, set_by_admin
 from slurm_burst.slurm.types import OURS, Job, Node
 from slurm_burst.status import read_nodes, read_status
 from slurm_burst.text import printable, span
@@ -23,6 +25,8 @@ _POLL = 0.5
 _MARGIN = 120
 _CONSOLE_WAIT = 12
 _CLEANUP_TIME = 600
+# After a registration, slurmd listens. This many failures in a row are a firewall, not a lost packet.
+_PROBES = 4
 _REFUSED, _SILENT = "refused", "silent"
 
 
@@ -34,6 +38,9 @@ class Trial:
         self._began = time.monotonic()
         self._reached: list[str] = []
         self._probe = self._job = ""
+        self._failed_probes = 0  # since the registration
+        self._flag = f"/tmp/slurm-burst-test-node-{secrets.token_hex(8)}"
+        self._down_reason = ""  # set if the node's job cannot be expected to end by itself
         self._failure: Event | None = None
         self._console = ""
         self._got_nothing = False
@@ -43,7 +50,7 @@ class Trial:
 
     def run(self, options: tuple[str, ...], timeout: float | None) -> None:
         """Raises with the likely cause unless the job ran. `clean_up` must follow either way."""
-        self._job = self._slurm.submit_trial(self._resource.queue, self._node, options)
+        self._job = self._slurm.submit_trial(self._resource.queue, self._node, options, self._flag)
         self._report("submitted", f"job {self._job} on {self._node}")
         timeout = timeout or self._resource.boot_timeout + _MARGIN
         while True:
@@ -53,11 +60,9 @@ class Trial:
             self._follow_events()
             self._follow_instance(node)
             if job.state == "COMPLETED":
-                self._reach("port open", "slurmctld reached it")
-                self._reach("registered")
                 self._reach("job ran")
                 return
-            if trouble := self._trouble(job, node, timeout):
+            if trouble := self._trouble(job, node, timeout) or self._try_srun(job):
                 self._got_nothing = bool(self._refusals) and not self._reached and node.out_of_service
                 raise BurstError(self._diagnosis(trouble))
             time.sleep(_POLL)
@@ -66,6 +71,9 @@ class Trial:
         if not self._job:
             return
         self._slurm.cancel(self._job)
+        if self._down_reason and (node := self._slurm.node(self._node)) and node.powered:
+            if not set_by_admin(node):
+                self._slurm.change_nodes([self._node], "DOWN", our_reason(self._down_reason))
         deadline, recycled = time.monotonic() + _CLEANUP_TIME, ""
         while time.monotonic() < deadline:
             active = any(job.active for job in self._slurm.job(self._job))
@@ -78,7 +86,7 @@ class Trial:
                 # The daemon then finishes this even if we are killed, and keeps no failed instance.
                 self._controls.order("recycle", "test-node", nodes=self._node)
                 recycled = row["instance"]
-            elif node.busy and not active:
+            elif node.busy and not active and "COMPLETING" not in node.state:
                 self._report("left on", f"another job has {self._node}, which goes when that ends")
                 return
             elif phase_of(node) is Phase.WAKING and not node.busy and not set_by_admin(node):
@@ -141,14 +149,36 @@ class Trial:
             except OSError:
                 self._probe = _SILENT
         if node.powered and node.state.isdisjoint(("NOT_RESPONDING", "DOWN", "INVALID_REG")):
-            if "port open" in self._reached or self._probe == _SILENT:
+            self._failed_probes = 0 if "port open" in self._reached else self._failed_probes + 1
+            # slurmd may have started just after a probe.
+            if self._failed_probes != 1:
                 self._reach("registered")
+
+    def _try_srun(self, job: Job) -> str:
+        """Once the job runs, starts a step in it from this host. Returns the trouble, if any."""
+        ready = {"port open", "registered"}.issubset(self._reached) and job.reason != "Prolog"
+        if job.state != "RUNNING" or not ready or "srun ran" in self._reached:
+            return ""
+        host = socket.gethostname()
+        if not (error := self._slurm.srun_in_trial(self._job, self._flag)):
+            self._reach("srun ran", f"from {host}")
+            return ""
+        node = self._slurm.node(self._node)
+        if not re.search("(?i)timed out|connect", error) and not (node and cannot_reach_srun(node)):
+            return f"srun failed: {error}"
+        ports = self._slurm.settings().get("SrunPortRange", "0-0")
+        where = "(SrunPortRange is not set)" if ports == "0-0" else f"ports {ports}"
+        self._down_reason = f"{NO_SRUN}{host} {where}"
+        return f"the node {self._down_reason}: {error}"
 
     def _trouble(self, job: Job, node: Node, timeout: float) -> str:
         if self._failure:
             # The console comes a moment later, and often has the cause.
             patient = not self._console and time.time() < self._failure.at + _CONSOLE_WAIT
             return "" if patient else self._failure.text
+        if self._failed_probes >= _PROBES:
+            how = "Connection refused" if self._probe == _REFUSED else "timed out"
+            return f"the controller cannot reach slurmd on port {self._port} of {node.address} ({how})"
         if node.out_of_service and node.reason:
             return node.reason.removeprefix(OURS)
         if job.restarts or not (job.active or job.state in ("PENDING", "COMPLETING")):
@@ -175,7 +205,7 @@ class Trial:
         if "port open" in self._reached:
             return (
                 "slurmd runs but cannot register: check the firewall towards slurmctld, "
-                "the munge key, the clock and the Slurm version"
+                "the authentication key, the clock and the Slurm version"
             )
         if self._probe == _REFUSED:
             return (

@@ -115,7 +115,16 @@ def test_test_node_shows_each_stage_names_the_cause_and_always_cleans_up(site):
         return done
 
     done = trial()
-    stages = ["submitted", "accepted", "running", "port open", "registered", "job ran", "cleaned up"]
+    stages = [
+        "submitted",
+        "accepted",
+        "running",
+        "port open",
+        "registered",
+        "srun ran",
+        "job ran",
+        "cleaned up",
+    ]
     assert (done.returncode, [line[9:20].strip() for line in done.stdout.splitlines()]) == (0, stages)
 
     site.machines().failing = True
