@@ -40,6 +40,12 @@ def cloud(request):
     return request.param
 
 
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.get_closest_marker("qemu"):
+            item.add_marker(pytest.mark.timeout(3600))
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item, call):
     """Adds a bed's logs to a failure, while its hosts are still up."""

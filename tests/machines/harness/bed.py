@@ -48,6 +48,7 @@ from tests.standins.gce import GceStandIn
 
 CONFIG = "/etc/slurm/slurm-burst.yaml"
 QEMU_SLOWNESS = 8
+QEMU_BOOT_TIMEOUT = 1200
 QUICK_SYNC = {"interval": 1, "health_interval": 5}
 SECRETS = {"aws": "slurm/munge-key", "gcp": f"projects/{GceStandIn.project}/secrets/munge-key"}
 AWS_CREDENTIALS = "[default]\naws_access_key_id = testing\naws_secret_access_key = testing\n"
@@ -91,6 +92,7 @@ class Bed:
     def use_qemu(self, **hardware):
         """Before `start`: instances are virtual machines with this Hardware, and mount the home by NFS."""
         self.hardware = Hardware(**hardware)
+        self.instances.slowness = QEMU_SLOWNESS
         self._cleanup.callback(nfs.mount_disk(self._home))
 
     def source(self, cloud, **settings):
@@ -154,6 +156,8 @@ class Bed:
         self.config["sync"] = QUICK_SYNC | self.config.get("sync", {})
         for queue in self.config["queues"].values():
             queue.setdefault("idle_time", QUICK_IDLE_TIME)
+            for resource in queue["resources"].values() if self.hardware else ():
+                resource.setdefault("boot_timeout", QEMU_BOOT_TIMEOUT)
         self.controller.write(CONFIG, yaml.safe_dump(self.config, sort_keys=False))
 
     def apply_templates(self):
@@ -226,7 +230,7 @@ class Bed:
 
     def wait_until(self, condition, what="", patience=PATIENCE, pause=0.2):
         """Returns the condition's first true value. Under qemu, both times are stretched."""
-        stretch = QEMU_SLOWNESS if self.hardware else 1
+        stretch = self.instances.slowness
         return Site.wait_until(self, condition, what, patience * stretch, pause * stretch)
 
     def overview(self):
@@ -241,11 +245,13 @@ class Bed:
         return ""
 
     def report(self):
-        """The nodes, the jobs, the controller's journal, and the logs of the newest other hosts."""
+        """The logs of the newest hosts, the controller's journal, the last jobs' output and Slurm's view."""
         parts = [host.logs() for host in self.hosts[2:][-6:] or self.hosts]
         if self.slurm:
             for unit in ("slurmctld", "slurm-burst-sync"):
                 parts += [f"--- journal of {unit}", self.controller.journal("--lines=40", f"--unit={unit}")]
+        for path in sorted(self.directory.glob("jobs/*.out"), key=lambda path: int(path.stem))[-3:]:
+            parts += [f"--- output of job {path.stem}", path.read_text(errors="replace")[-2000:]]
         return "\n".join([*parts, self.overview()])
 
     # Inside.

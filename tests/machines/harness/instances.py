@@ -64,6 +64,7 @@ class Instances:
     def __init__(self, standins, network, make_host):
         self.hosts = {}
         self.errors = []
+        self.slowness = 1  # stretches the time that a shutdown gets
         self._standins, self._network, self._make_host = standins, network, make_host
         self._lock = threading.Lock()
         self._closed = threading.Event()
@@ -117,7 +118,7 @@ class Instances:
         with self._lock:
             host = self.hosts.get(machine.id)
         if host:
-            host.shut_down(limits[self.standin_of(machine).cloud])
+            host.shut_down(limits[self.standin_of(machine).cloud] * self.slowness)
 
     def _note_power_off(self, machine):
         """The cloud sees a host stop that it did not stop itself."""
