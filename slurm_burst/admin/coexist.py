@@ -27,11 +27,19 @@ def hides_cloud_nodes(release: Release) -> bool:
     return release is not None and release < (23, 2)
 
 
+def reboots_by_global_timeout(release: Release) -> bool:
+    """Whether `scontrol reboot` ignores the partition's ResumeTimeout."""
+    return release is None or release < (26, 5)
+
+
 def wanted_settings(config: Config, declared: Sequence[Declared], release: Release) -> dict[str, str]:
     """The cluster-wide settings that we need. `conf` leaves out each that the site sets itself."""
+    # The global timeout is also how long nodes of the site's own get to power up.
+    own_timeout = reboots_by_global_timeout(release) and not config.site_programs.resume
     settings = {key: str(program(name)) for key, (name, _) in HOOKS.items()} | {
         "ResumeRate": "0",
         "SuspendRate": "0",
+        "ResumeTimeout": str(include.reboot_timeout(config)) if own_timeout else "",
         "TreeWidth": str(include.SLURM_MAXIMUM),
         "PrivateData": "cloud" if hides_cloud_nodes(release) else "",
         "GresTypes": "gpu" if any(each.gpus for each in declared) else "",
@@ -48,7 +56,8 @@ def site_remarks(
     yield from _merges(site, wanted, features)
     yield from site_power_down(config, site)
     yield from _shared_partitions(site, features, config.resource_of.keys() - include.static_nodes(config))
-    yield from _side_effects(config, site, release)
+    yield from _side_effects(config, site)
+    yield from _global_timeout(config, site, wanted, release)
 
 
 def hooks_find_config(file: ConfigFile, site: SlurmConf, level: Level) -> Iterator[Remark]:
@@ -177,7 +186,7 @@ def _shared_partitions(site: SlurmConf, features: dict[str, set[str]], dynamic: 
         yield Remark("warning", place, problem, "take them out, and use `static_nodes`")
 
 
-def _side_effects(config: Config, site: SlurmConf, release: Release) -> Iterator[Remark]:
+def _side_effects(config: Config, site: SlurmConf) -> Iterator[Remark]:
     for key in _LEAKY_DEFAULTS:
         if default := site.node_defaults.get(key.lower()):
             problem = f"NodeName=DEFAULT gives cloud nodes {key}={default.value}, which may keep them out"
@@ -203,13 +212,27 @@ def _side_effects(config: Config, site: SlurmConf, release: Release) -> Iterator
         yield Remark(
             "note", site.path, problem, "set ResumeRate and SuspendRate, if your hardware needs them"
         )
-    # In 22.05 srun and salloc wait five times the sum of the global timeouts, whatever the partition has.
-    timeouts = (site.value("ResumeTimeout") or "60", site.value("SuspendTimeout") or "30")
-    patience = 5 * sum(int(text) if text.isdecimal() else _NEVER for text in timeouts)
-    slowest = round(max(resource.boot_timeout for resource in config.resources.values()))
-    if release == (22, 5) and patience < slowest:
-        problem = f"on Slurm 22.05 srun and salloc give up on a node that takes over {patience} s to boot"
-        yield Remark("note", site.path, problem, f"if yours do, set ResumeTimeout={slowest} in this file")
+
+
+def _global_timeout(
+    config: Config, site: SlurmConf, wanted: dict[str, str], release: Release
+) -> Iterator[Remark]:
+    """What a global ResumeTimeout that is shorter than a boot cuts short, whatever the partition has."""
+    theirs, needed = site.settings.get("resumetimeout"), include.reboot_timeout(config)
+    timeout = theirs.value if theirs else wanted.get("ResumeTimeout", "60")
+    if not reboots_by_global_timeout(release) or not timeout.isdecimal() or int(timeout) >= needed:
+        return
+    problem = f"with ResumeTimeout={timeout}, `scontrol reboot` gives a cloud node {timeout} s to return"
+    suspend_timeout = site.value("SuspendTimeout") or "30"
+    if release == (22, 5) and suspend_timeout.isdecimal():
+        if (patience := 5 * (int(timeout) + int(suspend_timeout))) < needed:
+            problem += f", and srun and salloc give up on one that takes over {patience} s to boot"
+    fix = f"if yours take longer, set ResumeTimeout={needed}"
+    if config.site_programs.resume:
+        fix += f" in slurm.conf, and ResumeTimeout={timeout} on your own partitions"
+    else:
+        fix += ", or remove the line and run `slurm-burst conf` again"
+    yield Remark("note", theirs.place if theirs else site.path, problem, fix)
 
 
 def _excluded(site: SlurmConf, features: dict[str, set[str]]) -> set[str]:

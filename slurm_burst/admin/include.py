@@ -35,6 +35,12 @@ def resume_timeouts(config: Config) -> dict[str, int]:
     return {name: min(ceil(seconds) + _REPLACEMENT_TIME, SLURM_MAXIMUM) for name, seconds in needs.items()}
 
 
+def reboot_timeout(config: Config) -> int:
+    """The longest boot_timeout, and never less than Slurm's default for ResumeTimeout."""
+    slowest = max(resource.boot_timeout for resource in config.resources.values())
+    return min(max(ceil(slowest), 60), SLURM_MAXIMUM)
+
+
 def static_nodes(config: Config) -> list[str]:
     return [name for r in config.resources.values() for name in r.node_names[: r.static_nodes]]
 

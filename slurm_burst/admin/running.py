@@ -83,7 +83,7 @@ def _settings(
     config: Config, site: SlurmConf, wanted: Mapping[str, str], settings: Mapping[str, str]
 ) -> Iterator[Remark]:
     for key in wanted:
-        running = settings.get(key, "").removesuffix(" nodes/min").replace("(null)", "")
+        running = settings.get(key, "").removesuffix(" nodes/min").removesuffix(" sec").replace("(null)", "")
         if key == "PrivateData":
             agrees = ("cloud" in running) == ("cloud" in site.value(key).lower())
         elif key == "SuspendExcNodes":

@@ -108,6 +108,26 @@ def test_private_data_only_where_slurm_hides_cloud_nodes(desk, release, hidden):
     assert ("PrivateData=cloud" in desk.run("conf").stdout) == hidden
 
 
+@pytest.mark.parametrize(
+    ("release", "lines", "top", "written", "remark"),
+    [
+        ("22.05.8", [], {}, True, ""),
+        ("25.11.7", [], {}, True, ""),
+        ("26.05.5", [], {}, False, ""),
+        ("24.11.5", ["ResumeTimeout=900"], {}, False, ""),
+        ("24.11.5", ["ResumeTimeout=120"], {}, False, "`scontrol reboot` gives a cloud node 120 s"),
+        ("24.11.5", [], OWN_PROGRAMS, False, "ResumeTimeout=60 on your own partitions"),
+    ],
+)
+def test_a_reboot_gets_as_long_as_a_boot(desk, release, lines, top, written, remark):
+    desk.write(top=fake_release(desk, release) | top, boot_timeout="15m")
+    desk.site(*lines)
+    result = desk.run("conf")
+    assert re.findall(r"(?m)^ResumeTimeout=.*", result.stdout) == ["ResumeTimeout=900"] * written
+    assert remark in result.stderr
+    assert ("ResumeTimeout" in result.stderr) == bool(remark)
+
+
 def test_the_release_is_read_while_slurm_conf_is_not_ready(desk):
     desk.site("Include not-there-yet.conf")
     assert ("PrivateData=cloud" in desk.run("conf").stdout) == (slurm_version() < (23, 2))
