@@ -37,12 +37,11 @@ SCALE = (
 )
 NAMES = (
     ("names", "burst", "Instances that boot together", None),
-    ("names", "whole", "Of those, with a whole look-up", None),
     ("names", "name_seconds", "End of boot to the last name, s", 10),
     ("names", "nodes_cpu_seconds", "CPU that the nodes' look-ups take from this host, s", None),
-    ("names", "reads_per_node", "Reads of Slurm for each instance", None),
+    ("names", "reads_of_all_nodes", "Reads of all nodes meanwhile, the daemon's too", None),
     ("names", "slurmctld_cpu_seconds", "slurmctld's CPU meanwhile, s", None),
-    ("names", "slowest_answer_seconds", "Its slowest answer to another client, s", None),
+    ("names", "slowest_answer_seconds", "Its slowest answer to another client, s", 1),
 )
 ARRAYS = (
     ("array", "launches", "Launch calls", 10),

@@ -17,8 +17,6 @@ LOADS = {
 }
 CLOUDS = ("aws", "gcp")
 SIZES = (100, 1000, 10000)
-# The nodes' own look-ups run on this host too, and 1,000 whole ones of 10,000 nodes would take a minute.
-NAMES = {100: (100, 100), 1000: (1000, 1000), 10000: (1000, 20)}
 # 100 nodes fit in the bucket. At EC2's 2 a second, 10,000 would take 75 minutes.
 PACING = {1000: {"nodes": 1100, "refill": 2}, 10000: {"nodes": 10000, "refill": 200}}
 
@@ -28,7 +26,7 @@ def _arguments(load, cloud, size):
     if load == "pacing":
         return PACING.get(size) if cloud == "aws" else None
     extra = {
-        "names": dict(zip(("burst", "whole"), NAMES[size], strict=True)),
+        "names": {"burst": min(size, 1000)},
         "array-deep": {"scheduler": "default_queue_depth=10000"},
     }
     return {"cloud": cloud, "nodes": size} | extra.get(load, {})

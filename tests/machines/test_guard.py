@@ -94,7 +94,7 @@ def test_a_job_reads_a_bucket_with_its_users_own_credentials(bed, cloud):
     else:
         path = ".config/gcloud/application_default_credentials.json"
         text = Path(bed.gce.environment()["GOOGLE_APPLICATION_CREDENTIALS"]).read_text()
-    bed.login.run("install", "-D", "-m600", "/dev/stdin", path, user=USER, input=text)
+    bed.login.run(f"mkdir -p $(dirname {path}); cat >{path}", user=USER, input=text)
     bucket = Server(bed.network.api, 9000, answer, bed.instances.errors)
     try:
         program = READ_BUCKET[cloud].format(url=f"http://{bed.network.api}:9000")

@@ -26,6 +26,6 @@ queues:
             # credentials_file: /etc/slurm/aws-credentials   # unless the controller is an EC2 instance
             # For a launch template of your own, replace this block with `launch_template: NAME`.
             template:
-              image: ami-0123456789abcdef0   # has curl, iptables, munge and the cluster's Slurm release
+              image: ami-0123456789abcdef0   # has curl, nftables, munge and the cluster's Slurm release
               instance_profile: slurm-node   # may read the munge key
               security_groups: [sg-0123456789abcdef0]

@@ -27,6 +27,6 @@ queues:
             # credentials_file: /etc/slurm/gcp-key.json   # unless the controller is a VM in Google Cloud
             # For an instance template of your own, replace this block with `instance_template: NAME`.
             template:
-              image_family: slurm-node       # has curl, iptables, munge and the cluster's Slurm release
+              image_family: slurm-node       # has curl, nftables, munge and the cluster's Slurm release
               service_account: slurm-node@my-project.iam.gserviceaccount.com   # may read the munge key
               subnet: default

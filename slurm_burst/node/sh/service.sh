@@ -12,6 +12,8 @@ install_service() {
         return
     fi
     if [ "$1" = restart ]; then
+        # The image's old agent may be in the middle of a set-up that is no longer wanted.
+        [ -e $run_dir/slurmd.pid ] || systemctl kill -s KILL slurm-burst-node 2>/dev/null
         # The agent starts after the image's own services, and after the user data, which may replace it.
         # So it also stops before them, and jobs keep their mounts and munge while they save their work.
         # The limits are those of Slurm's own unit.
