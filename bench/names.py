@@ -1,16 +1,19 @@
-"""How long a burst of instances takes to learn its node names from slurmctld."""
+"""What a burst of instances that look up their node names costs slurmctld and its other clients.
 
+Real instances have CPUs of their own, and so can all ask at once. Here they share two cores with slurmctld.
+So a relay collects each request from every instance, and then sends them all in the same moment.
+"""
+
+import asyncio
 import queue
 import re
 import subprocess
-import threading
 import time
 
 from bench import usage
 from bench.sites import SlurmBurst, ten_resources
 from bench.trials import CHECKOUT
 
-BOOT = 30
 PARTS = CHECKOUT / "slurm_burst/node/sh"
 
 
@@ -22,55 +25,89 @@ def names(cloud, nodes, burst):
         booting, named = queue.SimpleQueue(), site.slurm.make_directory("named")
         site.standin.on_boot = booting.put
         site.submit_evenly(ten_resources(site, burst), jobs=50)
-        machines = [booting.get(timeout=60) for _ in range(burst)]
+        ids = [booting.get(timeout=60).id for _ in range(burst)]
         site.wait_for_addresses(burst)
-        # Started ahead and held, since this process could not start them as fast as instances boot.
-        lookups = [_look_up_name(site, machine, named) for machine in machines]
-        controller = int((site.directory / "run/slurmctld.pid").read_text())
-        late = max(0, time.time() + 1 - machines[0].created_at - BOOT)
-        booted_at = {machine.id: machine.created_at + BOOT + late for machine in machines}
-        time.sleep(max(0, booted_at[machines[0].id] - 1 - time.time()))
-        reads, cpu = _reads_of_all_nodes(site), usage.own_cpu(controller)
-        answers, done = [], threading.Event()
+        site.wait_for_pass(after=time.time())
 
-        def probe():
-            while not done.wait(0.2):
-                answers.append(usage.median_seconds(lambda: site.scontrol("show", "job", "1"), 1))
-
-        threading.Thread(target=probe, daemon=True).start()
-        nodes_cpu = usage.children_cpu("self")
-        for machine, lookup in zip(machines, lookups, strict=True):
-            time.sleep(max(0, booted_at[machine.id] - time.time()))
-            lookup.stdin.close()
-        assert not any(lookup.wait(300) for lookup in lookups)
-        done.set()
-        assert len({(named / id / "name").read_text() for id in booted_at}) == burst
+        started = time.monotonic()
+        assert _look_up_name(site, ids[0], named / "alone", site.slurm.conf).wait(60) == 0
+        alone = time.monotonic() - started
+        rounds = asyncio.run(_relay(site, ids, named))
+        assert len({(named / id / "name").read_text() for id in ids}) == burst
+        seconds, cpu, slowest = zip(*rounds, strict=True)
         return {
             "burst": burst,
-            "name_seconds": max((named / id / "name").stat().st_mtime - at for id, at in booted_at.items()),
-            "reads_of_all_nodes": _reads_of_all_nodes(site) - reads,
-            "slurmctld_cpu_seconds": usage.own_cpu(controller) - cpu,
-            "nodes_cpu_seconds": usage.children_cpu("self") - nodes_cpu,
-            "slowest_answer_seconds": max(answers, default=0),
+            "requests": len(rounds),
+            "alone_seconds": alone,
+            "name_seconds": sum(seconds),
+            "slurmctld_cpu_seconds": sum(cpu),
+            "slowest_answer_seconds": max(slowest),
         }
 
 
-def _reads_of_all_nodes(site):
-    return int(re.search(r"REQUEST_NODE_INFO +\(.*?count:(\d+)", site.slurm.run("sdiag").stdout)[1])
+async def _relay(site, ids, named):
+    """Runs the look-ups. Returns the figures of each round of requests."""
+    waiting, rounds = [], []
+
+    async def hold(reader, writer):
+        waiting.append((await _read_message(reader), writer))
+
+    async with await asyncio.start_server(hold, "127.0.0.1", 0, backlog=len(ids)) as server:
+        text = site.slurm.conf.read_text()
+        port = int(re.search(r"SlurmctldPort=(\d+)", text)[1])
+        conf = site.directory / "relayed.conf"
+        relayed = f"SlurmctldPort={server.sockets[0].getsockname()[1]}\nMessageTimeout=100"
+        conf.write_text(text.replace(f"SlurmctldPort={port}", relayed))
+        lookups = [_look_up_name(site, id, named / id, conf) for id in ids]
+        while running := sum(lookup.poll() is None for lookup in lookups):
+            if len(waiting) < running:
+                await asyncio.sleep(0.1)
+                continue
+            (requests, writers), waiting[:] = zip(*waiting, strict=True), []
+            replies, figures = await _send_at_once(site, port, requests)
+            rounds.append(figures)
+            for writer, reply in zip(writers, replies, strict=True):
+                writer.write(reply)
+                writer.close()
+    return rounds
 
 
-def _look_up_name(site, machine, named):
-    """Starts when its input ends, at the lowest priority: real nodes have CPUs of their own."""
-    home = named / machine.id
+async def _send_at_once(site, port, requests):
+    """The replies; and the seconds, slurmctld's CPU and its slowest answer to another client meanwhile."""
+
+    async def ask(request):
+        reader, writer = await asyncio.open_connection("127.0.0.1", port)
+        writer.write(request)
+        reply = await _read_message(reader)
+        writer.close()
+        return reply, time.monotonic()
+
+    controller = int((site.directory / "run/slurmctld.pid").read_text())
+    started, cpu, answers = time.monotonic(), usage.own_cpu(controller), []
+    asking = asyncio.gather(*map(ask, requests))
+    while not asking.done():
+        answers.append(
+            await asyncio.to_thread(usage.median_seconds, lambda: site.scontrol("show", "job", "1"), 1)
+        )
+    replies, times = zip(*asking.result(), strict=True)
+    return replies, (max(times) - started, usage.own_cpu(controller) - cpu, max(answers))
+
+
+async def _read_message(reader):
+    """One of Slurm's messages, which starts with its length."""
+    head = await reader.readexactly(4)
+    return head + await reader.readexactly(int.from_bytes(head, "big"))
+
+
+def _look_up_name(site, id, home, conf):
     home.mkdir()
     script = f"""
         . {PARTS}/base.sh; . {PARTS}/addresses.sh; . {PARTS}/join.sh
-        run_dir=. state_dir=. instance={machine.id}
+        run_dir=. state_dir=. instance={id}
         say() {{ echo "$*"; }}
         is_overdue() {{ false; }}
-        read -r _
         wait_for_name
         echo "$name" >name
     """
-    command = ["nice", "-n19", "sh", "-c", script]
-    return subprocess.Popen(command, cwd=home, env=site.slurm.environment, stdin=subprocess.PIPE)
+    environment = site.slurm.environment | {"SLURM_CONF": str(conf)}
+    return subprocess.Popen(["nice", "-n19", "sh", "-c", script], cwd=home, env=environment)

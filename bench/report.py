@@ -37,9 +37,9 @@ SCALE = (
 )
 NAMES = (
     ("names", "burst", "Instances that boot together", None),
-    ("names", "name_seconds", "End of boot to the last name, s", 10),
-    ("names", "nodes_cpu_seconds", "CPU that the nodes' look-ups take from this host, s", None),
-    ("names", "reads_of_all_nodes", "Reads of all nodes meanwhile, the daemon's too", None),
+    ("names", "requests", "Requests from each", None),
+    ("names", "alone_seconds", "One look-up alone, s", None),
+    ("names", "name_seconds", "slurmctld's time to answer them all, s", 10),
     ("names", "slurmctld_cpu_seconds", "slurmctld's CPU meanwhile, s", None),
     ("names", "slowest_answer_seconds", "Its slowest answer to another client, s", 1),
 )

@@ -19,8 +19,9 @@ from slurm_burst.slurm.types import SlurmError, SlurmUnreachable
 LABEL = "slurm-burst-addresses"
 # A trigger's text is one argument of strigger, and Linux caps that at 128 KiB.
 _NODES_PER_TRIGGER = 500
-# An admin may have cleared the triggers, or slurmctld may have lost its state.
+# An admin may have cleared the triggers, or slurmctld may have crashed before it saved them.
 _RECHECK_AFTER = 30
+_RECHECK_DURING_BOOTS_AFTER = 3
 _SUBJECT = "the address list"
 
 
@@ -34,7 +35,9 @@ class AddressList:
         """Call after each pass. It asks Slurm only when something has changed, and now and then."""
         context, slurm = self._context, self._context.ports.slurm
         texts = _texts(done)
-        if texts == self._texts and 0 <= context.now - self._written_at < _RECHECK_AFTER:
+        booting = any("POWERING_UP" in pair.node.state for pair in done.plan.pairs.values())
+        interval = _RECHECK_DURING_BOOTS_AFTER if booting else _RECHECK_AFTER
+        if texts == self._texts and 0 <= context.now - self._written_at < interval:
             return
         try:
             disabled = "disable_triggers" in slurm.settings().get("SlurmctldParameters", "").lower()

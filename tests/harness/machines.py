@@ -3,14 +3,11 @@
 import re
 import shutil
 import threading
-import time
 
 from slurm_burst.backends.local.machine import Machine, on_disk
 from slurm_burst.backends.registry import node_script
 from slurm_burst.node.settings import NodeSetup
 
-# Slurm ignores a slurmd that seems to have booted before the resume, and `slurmd -b` can seem 1 s older.
-SHORTEST_BOOT = 1.1
 FAILING_SCRIPT = "echo 'slurm-burst: FAILED: mount /home: mount.nfs: Connection timed out'; exit 1"
 # The node script's own addresses for them, which no test may reach.
 _SECRET_STORES = re.compile(r"https://secrets?manager\.[\w.$]+")
@@ -65,7 +62,6 @@ class Machines:
             "GCE_METADATA_HOST": url.removeprefix("http://"),
             **self.environment,
         }
-        delay = max(self.boot_delay, round(machine.created_at + SHORTEST_BOOT - time.time(), 3))
         with self._lock:
             if not self._closed.is_set():
                 home = self.guest(machine).home
@@ -74,7 +70,7 @@ class Machines:
                     shutil.copy("/etc/hosts", home / "etc")
                     (home / "user-data").write_text(on_disk(script, home))
                     script = _WITH_OWN_HOSTS
-                self.guest(machine).boot(script, environment, delay)
+                self.guest(machine).boot(script, environment, self.boot_delay)
                 self._on[machine.id] = machine
 
     def halt(self, machine):

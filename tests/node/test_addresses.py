@@ -1,10 +1,14 @@
 """The daemon's address list, and what instances make of it."""
 
 import re
+import subprocess
 
+import pytest
+
+from slurm_burst.backends.local.machine import on_disk
+from slurm_burst.daemon.address_list import LABEL
 from tests.harness.site import one_queue
-
-LABEL = "slurm-burst-addresses"
+from tests.harness.users import CHECKOUT
 
 
 def listed(site):
@@ -58,3 +62,30 @@ def test_an_out_of_date_list_does_not_bring_a_powered_down_node_to_life(cluster,
     with cluster.address_list(f"{name},127.0.0.1,{guest.id}"):
         guest.boot().until(lambda: len(guest.calls("sinfo")) >= 2)
     assert not guest.calls("slurmd")
+
+
+@pytest.mark.parametrize(
+    "own",
+    [
+        "",
+        "127.0.0.1 localhost",
+        "# comment\n\n127.0.0.1\tlocalhost\n10.9.9.9\tlogin  # n1\n",
+        "127.0.0.1 localhost\r\n10.9.9.9 login\r\n",
+    ],
+    ids=["empty", "no final newline", "comments and tabs", "CRLF"],
+)
+def test_the_sites_own_lines_stay_in_the_hosts_file_however_it_was_saved(tmp_path, own):
+    (tmp_path / "etc").mkdir()
+    (tmp_path / "target").write_bytes(own.encode())
+    (tmp_path / "etc/hosts").symlink_to(tmp_path / "target")
+    script = on_disk((CHECKOUT / "slurm_burst/node/sh/addresses.sh").read_text(), tmp_path) + "update_hosts"
+
+    def update(addresses):
+        subprocess.run(["sh", "-c", script], input=addresses, text=True, check=True)
+        return sorted(filter(None, (tmp_path / "target").read_text().splitlines()))
+
+    lines = sorted(filter(None, own.splitlines()))
+    listed = "n1 10.0.0.1 i-old\nn2 fd00::2 i-2\nn3 n3 n3\nn4 255.255.255.255 n4\nn1 10.0.0.5 i-new\n"
+    listed += "login 10.0.0.6 i-3\n" * ("login" in own)
+    assert update(listed) == sorted([*lines, "10.0.0.5 n1 #slurm-burst-peer", "fd00::2 n2 #slurm-burst-peer"])
+    assert update("") == lines

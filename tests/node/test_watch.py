@@ -139,6 +139,17 @@ def test_a_hold_stays_while_another_node_of_the_job_is_down_and_may_still_run_it
     cluster.run("scancel", job)
 
 
+def test_an_instance_that_is_shut_down_before_it_registers_leaves_its_node_alone(cluster, new_guest):
+    guest, name = new_guest("aws", cluster), cluster.booting_node()
+    guest.shim("slurmd", "exec sleep 600")
+    cluster.bind(name, guest.id)
+    guest.boot().until(lambda: guest.calls("ss"))
+    guest.add_systemd()
+    (guest.root / "system").write_text("stopping")
+    guest.stop()
+    assert cluster.node(name, "Reason") == "none"
+
+
 def test_a_shutdown_ends_a_job_that_cannot_be_requeued_as_a_node_failure(cluster, new_node, tmp_path):
     guest = new_node("aws")
     job = submit(cluster, tmp_path, "--no-requeue", "-w", guest.name)

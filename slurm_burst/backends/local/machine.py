@@ -37,7 +37,7 @@ printf %s "$home" >"$last"
 # Slurm ignores a host that booted before it asked for the node, as this one did. -b pretends a boot just now.
 # Only the first slurmd gets it, since a later one would pass for a reboot, which kills the node's jobs.
 if [ "$node" ] && mkdir "$home/run/slurmd-booted" 2>/dev/null; then
-    # Slurm compares whole seconds.
+    # Slurm counts in whole seconds, so that boot can seem 1 s older than it is.
     while [ $(($(date +%s%3N) - $(date -r "$home/boot" +%s%3N))) -lt 1100 ]; do sleep 0.05; done
     set -- "$@" -b
 fi

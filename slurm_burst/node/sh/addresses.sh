@@ -35,7 +35,7 @@ read_addresses() {
 # Makes /etc/hosts agree with the address lines on standard input. A name that another line has is left out.
 update_hosts() {
     lines=$(awk '
-        FILENAME != "-" { if (!/#slurm-burst-peer/) for (i = 2; i <= NF && $i !~ /^#/; i++) taken[$i]; next }
+        FILENAME != "-" { sub(/\r/, ""); if (!/#slurm-burst-peer/) for (i = 2; i <= NF && $i !~ /^#/; i++) taken[$i]; next }
         $2 ~ /^[0-9.]+$|:/ && $2 !~ /^255/ && !($1 in taken) { address[$1] = $2 }
         END {
             for (node in address) {
@@ -49,5 +49,6 @@ update_hosts() {
 # Replaces the lines that have the mark $1, in one step, since a job may be reading the file.
 # They go near the top because a reverse look-up takes the first line with the address.
 replace_hosts() {
-    grep . | sed -i -e '1r /dev/stdin' -e "/$1/d" /etc/hosts
+    [ -s /etc/hosts ] || echo >/etc/hosts
+    grep . | sed -i --follow-symlinks -e '1r /dev/stdin' -e "/$1/d" /etc/hosts
 }

@@ -50,7 +50,8 @@ stop() {
         else
             kill "$watcher"
             # A cloud ends an instance by shutting it down. A job that systemd ends would not run again.
-            is_shutting_down && evacuate shutdown
+            # One that never registered leaves its node and its job to the next instance.
+            is_shutting_down && { is_busy || [ -e $run_dir/registered ]; } && evacuate shutdown
         fi
         if is_shutting_down; then
             end_remaining_jobs
