@@ -42,6 +42,8 @@ NAMES = (
     ("names", "name_seconds", "slurmctld's time to answer them all, s", 10),
     ("names", "slurmctld_cpu_seconds", "slurmctld's CPU meanwhile, s", None),
     ("names", "slowest_answer_seconds", "Its slowest answer to another client, s", 1),
+    ("steps", "step_ms", "A job step with the whole cluster in the address list, ms", None),
+    ("steps", "step_without_names_ms", "The same with `resolve_names: false`, ms", None),
 )
 ARRAYS = (
     ("array", "launches", "Launch calls", 10),

@@ -11,6 +11,7 @@ LOADS = {
     "idle": "loads.idle",
     "fleet": "loads.fleet",
     "names": "names.names",
+    "steps": "steps.steps",
     "pacing": "loads.pacing",
     "array": "loads.array",
     "array-deep": "loads.array",
