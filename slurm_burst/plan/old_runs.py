@@ -13,7 +13,7 @@ from slurm_burst.plan.failing import follow
 from slurm_burst.plan.memory import Tracked
 from slurm_burst.plan.pairs import Pair, Phase, Stage
 from slurm_burst.plan.world import World
-from slurm_burst.slurm.types import OURS, Job
+from slurm_burst.slurm.types import OURS, Job, Node
 
 # An instance that cannot be terminated holds its jobs no longer than this.
 _LONGEST_HOLD = 900
@@ -53,24 +53,26 @@ class OldRuns:
         instances = self._world.memory.instances
         if any(id in instances and self._is_awaited(instances[id]) for id in self._waits_for(job)):
             return True
-        if self._last_nodes(job):
-            return any(self._is_awaited(tracked) for _, tracked in self._taken_off(job))
-        # It came and went between two reads of the queue, so it may have run on any node of its partitions.
-        since = self._first_down_by_partition
-        return any(name in since and _requeued_since(job, since[name]) for name in job.partitions)
+        return any(self._is_awaited(tracked) for _, tracked in self._taken_off(job))
 
     def is_unconfirmed(self, job: Job) -> bool:
-        """Whether it also ran on a DOWN node that we will not end: the site's, or one that an admin keeps."""
-        nodes, pairs = self._world.all_nodes, self._pairs
-        down = (name for name in self._last_nodes(job) if name in nodes and "DOWN" in nodes[name].state)
-        return any(name not in pairs or _is_kept(pairs[name]) for name in down)
+        """Whether it may have run on a DOWN node that we will not end: the site's, or one an admin keeps."""
+        if nodes := self._last_nodes(job):
+            return not self._left_down.keys().isdisjoint(nodes)
+        return any(not node.partitions.isdisjoint(job.partitions) for node in self._left_down.values())
 
     def _follow(self, job: Job) -> Iterator[Action]:
         """Slurm, an admin or the node script set the node DOWN, or the job started just before we did."""
+        seen = bool(self._last_nodes(job))
+        # Without a look at its run, only a job in a requeue hold that nobody follows is worth a guess.
+        on_hold = job.state == "PENDING" and job.started_at - job.submitted_at < _LONGEST_HOLD
+        if not seen and (not on_hold or str(job.id) in self._world.memory.requeues):
+            return
         for name, tracked in self._taken_off(job):
             # Nothing will prove that a missing instance has halted, so the hold is left to run out.
             if tracked.id not in self._waits_for(job) and tracked.instance.status is not Status.MISSING:
-                why = f"lost {name}: {self._pairs[name].node.reason.removeprefix(OURS)}"
+                lost = f"lost {name}" if seen else f"it may have run on {name}, which was lost"
+                why = f"{lost}: {self._pairs[name].node.reason.removeprefix(OURS)}"
                 yield from follow(self._world, job, why, waits_for=(tracked.id,))
 
     @cached_property
@@ -89,16 +91,31 @@ class OldRuns:
         return found
 
     @cached_property
-    def _first_down_by_partition(self) -> dict[str, float]:
-        first: dict[str, float] = {}
-        for name, (tracked, down_at) in self._down.items():
-            for partition in self._pairs[name].node.partitions if self._is_awaited(tracked) else ():
-                first[partition] = min(down_at, first.get(partition, down_at))
+    def _left_down(self) -> dict[str, Node]:
+        """DOWN nodes that are switched on and will stay so."""
+        return {
+            name: node
+            for name, node in self._world.all_nodes.items()
+            if "DOWN" in node.state and (name not in self._pairs or _is_kept(self._pairs[name]))
+        }
+
+    @cached_property
+    def _first_down(self) -> dict[tuple[str, bool], str]:
+        """By partition, the node that went DOWN first among those whose instance has halted, and has not."""
+        first: dict[tuple[str, bool], str] = {}
+        for name in sorted(self._down, key=lambda name: self._down[name][1]):
+            for partition in self._pairs[name].node.partitions:
+                first.setdefault((partition, bool(self._down[name][0].halted_at)), name)
         return first
 
     def _taken_off(self, job: Job) -> Iterator[tuple[str, Tracked]]:
-        """The nodes of its last run that went DOWN under it."""
-        for name in self._last_nodes(job):
+        """The nodes of its last run that went DOWN under it.
+
+        A run between two reads of the queue may have been on any node of the job's partitions. The first to
+        go DOWN then stands for them all.
+        """
+        guesses = (name for (partition, _), name in self._first_down.items() if partition in job.partitions)
+        for name in self._last_nodes(job) or guesses:
             if name in self._down and _requeued_since(job, self._down[name][1]):
                 yield name, self._down[name][0]
 

@@ -77,6 +77,19 @@ def test_a_job_whose_node_is_found_down_runs_again_only_once_its_instance_has_ha
     assert "taken off its nodes: lost q-r-1: shutdown" in site.burst("why", str(job)).stdout
 
 
+def test_the_hold_is_lifted_for_a_job_that_the_daemon_never_saw_on_its_node(site):
+    site.start(queues(NEVER_IDLE, q=resource(site.ec2.source(), max_nodes=2)))
+    site.srun("--nodes=2", "true")
+    site.stop_daemon()
+    job = submit_long_job(site)
+    old = wait_for_run(site, job)
+    site.ec2.ending_time = 3
+    site.scontrol("update", f"NodeName={runs(site, job)[0]}", "State=DOWN", "Reason=slurm-burst: shutdown")
+    site.start_daemon()
+    site.wait_until(lambda: len(runs(site, job)) == 2)  # sooner than Slurm's own hold ends
+    assert old.state == "gone"
+
+
 def test_a_job_that_fails_over_a_dead_node_before_the_daemon_sees_it_runs_again(site):
     site.start(queues(NEVER_IDLE, q=resource(site.ec2.source(), max_nodes=8)))
     waiting = "echo $SLURMD_NODENAME >>runs-$SLURM_JOB_ID; until [ -e go ]; do sleep 0.5; done"
