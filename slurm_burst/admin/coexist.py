@@ -57,6 +57,7 @@ def site_remarks(
     yield from site_power_down(config, site)
     yield from _shared_partitions(site, features, config.resource_of.keys() - include.static_nodes(config))
     yield from _side_effects(config, site)
+    yield from _wrong_key(config, site)
     yield from _global_timeout(config, site, wanted, release)
 
 
@@ -194,6 +195,7 @@ def _side_effects(config: Config, site: SlurmConf) -> Iterator[Remark]:
     parameters = site.settings.get("slurmctldparameters")
     for word, effect in (
         ("idle_on_node_suspend", "wipes an admin's drain or down whenever a node powers down"),
+        ("disable_triggers", "makes cloud nodes read every node of the cluster, at boot and for each step"),
         ("cloud_dns", "makes srun look for cloud nodes in DNS, where slurm-burst does not put them"),
     ):
         if parameters and word in parameters.words:
@@ -211,6 +213,18 @@ def _side_effects(config: Config, site: SlurmConf) -> Iterator[Remark]:
         problem = "our rates of 0 also lift Slurm's default limits on powering your own nodes"
         yield Remark(
             "note", site.path, problem, "set ResumeRate and SuspendRate, if your hardware needs them"
+        )
+
+
+def _wrong_key(config: Config, site: SlurmConf) -> Iterator[Remark]:
+    theirs = site.settings.get("authtype")
+    auth = theirs.value if theirs else "auth/munge"
+    right, wrong = ("slurm_key", "munge_key") if auth.endswith("slurm") else ("munge_key", "slurm_key")
+    nodes = [resource.node for resource in config.resources.values()]
+    if any(wrong in node.model_fields_set and right not in node.model_fields_set for node in nodes):
+        problem = f"cloud nodes fetch `node.{wrong}`, which is no key for AuthType={auth}"
+        yield Remark(
+            "warning", theirs.place if theirs else site.path, problem, f"write `{right}` for `{wrong}`"
         )
 
 

@@ -191,6 +191,7 @@ def test_a_suspend_time_that_harms_no_node_of_the_sites_is_fine(desk, lines, top
         ("PrologSlurmctld=/site/prolog", "add `prolog: /site/prolog`"),
         ("SlurmctldParameters=enable_configless,idle_on_node_suspend", "wipes an admin's drain"),
         ("SlurmctldParameters=cloud_dns", "in DNS"),
+        ("SlurmctldParameters=disable_triggers", "read every node"),
         ("NodeName=DEFAULT TmpDisk=9000", "Include of our file above this line"),
         ("PartitionName=all Nodes=ALL", "will launch instances"),
     ],
@@ -209,6 +210,17 @@ def test_configless_nodes_need_a_controller_that_serves_them(desk):
     desk.write(top={"node": {"conf_server": "ctl"}})
     assert "add enable_configless" in desk.run("conf").stderr
     desk.site("SlurmctldParameters=enable_configless")
+    assert "warning" not in desk.run("conf").stderr
+
+
+@pytest.mark.parametrize(
+    ("auth", "right", "wrong"), [("munge", "munge_key", "slurm_key"), ("slurm", "slurm_key", "munge_key")]
+)
+def test_the_key_that_nodes_fetch_must_suit_the_auth_type(desk, auth, right, wrong):
+    desk.site(f"AuthType=auth/{auth}")
+    desk.write(top={"node": {wrong: {"aws": "key"}}})
+    assert f"write `{right}` for `{wrong}`" in desk.run("conf").stderr
+    desk.write(top={"node": {right: {"aws": "key"}}})
     assert "warning" not in desk.run("conf").stderr
 
 
