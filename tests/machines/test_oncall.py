@@ -93,7 +93,8 @@ def test_the_service_starts_and_says_why_when_slurmctld_is_down(bed):
 @pytest.mark.long
 def test_a_node_that_takes_over_a_minute_to_reboot_keeps_its_instance(bed):
     machine, host = power_up(start(bed))
-    host.run("systemd-run --remain-after-exit --property=ExecStop='sleep 75' true")
+    # Slurm's default is 60 s, and it looks for overdue reboots only every 30 s.
+    host.run("systemd-run --remain-after-exit -p TimeoutStopSec=200 -p ExecStop='sleep 100' true")
     bed.scontrol("reboot", "q-r-1")
     bed.wait_until(lambda: host.boots == 2, patience=180)
     bed.wait_for_node("q-r-1", "IDLE", without=["REBOOT_ISSUED", "NOT_RESPONDING", "POWERED_DOWN"])
