@@ -88,9 +88,10 @@ def _part(name: str) -> str:
 
 
 def _read(package: str, name: str) -> str:
-    """A file without its comments, since user data is scarce. One that starts with ## stays."""
+    """A file, indented by tabs and without its comments, since user data is scarce. One with ## stays."""
     lines = (files(package) / name).read_text().splitlines()
-    return "\n".join(line.replace("## ", "# ", 1) for line in lines if not line.lstrip().startswith("# "))
+    kept = "\n".join(line.replace("## ", "# ", 1) for line in lines if not line.lstrip().startswith("# "))
+    return kept.replace("    ", "\t")
 
 
 def _variables(setup: NodeSetup, cloud: str) -> Iterator[str]:
@@ -162,5 +163,5 @@ def _step(title: str, *command: str) -> str:
 
 def _function(name: str, commands: Iterable[str]) -> str:
     """Stops at the first command that fails."""
-    body = " || return\n    ".join(commands) or ":"
-    return f"{name}() {{\n    {body}\n}}"
+    body = " || return\n\t".join(commands) or ":"
+    return f"{name}() {{\n\t{body}\n}}"

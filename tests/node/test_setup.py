@@ -75,6 +75,7 @@ def test_a_key_that_cannot_be_had_fails_the_boot(new_guest, cloud, secrets, word
 def test_configless_reaches_the_clients_and_slurmd(new_guest):
     guest = new_guest()
     guest.shim("scontrol", f'[ "$SLURM_CONF_SERVER" = ctl:6817 ] && cat {guest.root}/nodes')
+    guest.shim("slurmd", "exec sleep 600", version='[ "$1" = -V ] && echo slurm 24.11.5 && exit')
     joined(guest.boot(conf_server="ctl:6817", slurmd_options="-v"))
     assert guest.slurmd_starts() == ["slurmd -D -N n_1 --conf-server ctl:6817 -v"]
     assert guest.calls("hostname") == ["hostname n-1"]
@@ -236,6 +237,7 @@ def test_the_slurm_key_arrives_and_sackd_runs_until_slurmd_does(new_guest, cloud
         "sackd", f'cp -p "$SLURM_SACK_KEY" {guest.root}/key; echo $$ >{guest.root}/pid; exec sleep 600'
     )
     guest.shim("sinfo", f"[ -s {guest.root}/pid ] && echo 'idle+cloud|none'")
+    guest.shim("slurmd", "exec sleep 600", version='[ "$1" = -V ] && echo slurm 24.11.5 && exit')
     joined(guest.boot(slurm_key=BOTH, conf_server="ctl"))
     assert ((guest.root / "key").read_bytes(), (guest.root / "key").stat().st_mode & 0o777) == (KEY, 0o600)
     assert guest.calls("sackd") == ["sackd -D --conf-server ctl"]

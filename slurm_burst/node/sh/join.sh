@@ -25,9 +25,21 @@ read_node() {
     reason=${node#*|}
 }
 
+is_before_23_11() {
+    slurmd -V | awk '{ exit $NF + 0 >= 23.11 }'
+}
+
+# Old commands cannot follow an Include in a config that they fetch themselves, but they use slurmd's copy.
+# A slurmd whose node does not exist leaves that copy and exits.
+fetch_config() {
+    [ "$SLURM_CONF_SERVER" ] && [ ! -e /run/slurm/conf/slurm.conf ] && is_before_23_11 || return 0
+    timeout 20 slurmd -D -N slurm-burst-no-node --conf-server "$SLURM_CONF_SERVER" >/dev/null 2>&1
+}
+
 # Sets `found` to the node that has this instance, if there is one. Fails if Slurm does not answer.
 look_up() {
     found=
+    fetch_config
     addresses=$(read_addresses) || return
     listed=$(echo "$addresses" | awk -v id="$instance" '$3 == id { node = $1 } END { print node }')
     [ "$listed" ] || return 0

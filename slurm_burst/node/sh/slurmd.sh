@@ -4,7 +4,7 @@
 supervise_slurmd() {
     trap 'kill $!; wait $!; exit' TERM
     # From 23.11, a registration can erase InstanceId and InstanceType unless it brings them along.
-    if slurmd -V | awk '{ exit $NF + 0 < 23.11 }'; then
+    if ! is_before_23_11; then
         set -- --instance-id "$instance" --instance-type "$(read_instance_type)" "$@"
     fi
     # Some images make the GPUs' device files only on first use, and slurmd exits without them.
