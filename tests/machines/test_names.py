@@ -3,7 +3,7 @@
 import pytest
 
 from tests.harness.site import one_queue
-from tests.machines.harness.image import USER
+from tests.machines.harness.image import HOME, USER
 
 # Each node of the job looks up every other, forwards and backwards.
 LOOK_UP = """
@@ -81,3 +81,17 @@ def test_with_triggers_disabled_nodes_still_join_and_know_each_other(bed):
     bed.wait_for_job(job)
     assert bed.output(job) == expected(bed, "q-r-1", "q-r-2")
     assert bed.status()["health"] == "healthy"
+
+
+@pytest.mark.long
+def test_a_users_own_path_does_not_reach_what_root_runs_for_an_ssh_session(bed):
+    # As Debian 12 and Ubuntu have it.
+    read_users_file = "echo 'session required pam_env.so user_readenv=1' >>/etc/pam.d/sshd"
+    bed.image = bed.image.changed(script=read_users_file)
+    bed.start(staying_up(bed.source("aws"), max_nodes=1))
+    bed.wait_for_job(bed.sbatch("true"))
+    own_sed = f'#!/bin/sh\nid -un >>{HOME}/ran-as\nexec /usr/bin/sed "$@"\n'
+    bed.login.run("mkdir bin; cat >bin/sed; chmod +x bin/sed", user=USER, input=own_sed)
+    bed.login.run(f"echo PATH={HOME}/bin:/usr/bin >.pam_environment", user=USER)
+    bed.login.run(f"ssh {bed.host_of('q-r-1').address} sed --version", user=USER)
+    assert (bed.directory / "ran-as").read_text() == f"{USER}\n"

@@ -10,7 +10,8 @@ wrap_slurmstepd() {
     printf '#!/bin/sh\n[ $# = 0 ] && %s </dev/null >/dev/null 2>&1\nexec "%s" "$@"\n' \
         "$update" "$stepd" >/usr/lib/slurm-burst-node/slurmstepd
     chmod 755 /usr/lib/slurm-burst-node/slurmstepd
-    # Launchers such as pdsh reach a job's other nodes without a step.
+    # Launchers such as pdsh reach a job's other nodes without a step. This runs as root, so it must come
+    # before the session's modules, which may read the user's own environment.
     [ ! -e /etc/pam.d/sshd ] || grep -q slurm-burst-node /etc/pam.d/sshd ||
-        printf '\nsession optional pam_exec.so quiet type=open_session %s\n' "$update" >>/etc/pam.d/sshd
+        sed -i --follow-symlinks "1i account [default=ignore] pam_exec.so quiet $update" /etc/pam.d/sshd
 }
