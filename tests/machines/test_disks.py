@@ -42,7 +42,8 @@ def test_a_job_has_nfs_and_striped_scratch_that_outlives_a_reboot(bed, cloud):
     bed.use_qemu(local_disks=2)
     start(bed, cloud, {"RebootProgram": "/usr/sbin/reboot"}, scratch="/scratch")
     assert words_from(bed, "findmnt -no FSTYPE /home") == ["nfs4"]
-    assert words_from(bed, "lsblk -lno TYPE,MOUNTPOINT /dev/nvme?n1 | grep raid") == ["raid0", "/scratch"] * 2
+    below = "lsblk --inverse -lno TYPE $(findmnt -no SOURCE /scratch)"
+    assert words_from(bed, below) == ["raid0", "disk", "disk"]
     assert words_from(bed, "echo kept | tee /scratch/file") == ["kept"]
 
     host = bed.host_of("q-r-1")
