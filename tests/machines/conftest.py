@@ -1,13 +1,11 @@
 import os
-import re
-import subprocess
 import tempfile
 from pathlib import Path
 
 import pytest
 
 from tests.machines.harness.bed import Bed
-from tests.machines.harness.container import remove_cgroup
+from tests.machines.harness.container import own_cgroup
 from tests.machines.harness.image import Images
 
 
@@ -18,14 +16,9 @@ def new_bed():
         pytest.exit("Run these tests with scripts/test-machines.", returncode=2)
     # In the mount namespace that scripts/test-machines made, so nothing here outlives the run.
     workspace = Path(tempfile.mkdtemp(dir="/run"))
-    cgroup_tree = workspace / "cgroups"
-    cgroup_tree.mkdir()
-    subprocess.run(["mount", "-t", "cgroup2", "none", cgroup_tree], check=True)
-    own = re.search(r"(?m)^0::/(.*)", Path("/proc/self/cgroup").read_text())[1]
-    cgroups = Path(tempfile.mkdtemp(prefix="slurm-burst-bed-", dir=cgroup_tree / own))
     images = Images(workspace)
-    yield lambda: Bed(images, workspace, cgroups)
-    remove_cgroup(cgroups)
+    with own_cgroup(workspace / "cgroups") as cgroups:
+        yield lambda: Bed(images, workspace, cgroups)
 
 
 @pytest.fixture

@@ -82,8 +82,10 @@ class Bed:
     def __enter__(self):
         return self
 
-    def __exit__(self, *exception):
-        self._cleanup.close()
+    def __exit__(self, kind, *_):
+        with self._cleanup:
+            if kind:  # a fixture has failed to start it, so no test's failure will show the logs
+                print(self.report())
         errors = [error for each in (*self.standins, self.instances) for error in each.errors]
         assert not errors, errors
 

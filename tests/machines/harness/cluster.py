@@ -1,6 +1,7 @@
 """The Slurm site as it is before slurm-burst: a controller, a login host and any on-premises nodes."""
 
 import os
+import re
 
 from tests.machines.harness.image import HOME, USER
 from tests.machines.harness.network import DOMAIN
@@ -22,6 +23,11 @@ _SETTINGS = {
     "SelectTypeParameters": "CR_CPU",
     # A node has the hardware that it is declared to have, whatever this machine has.
     "SlurmdParameters": "config_overrides",
+}
+_CONFIGLESS = {
+    "/etc/default/slurmd": f"SLURMD_OPTIONS='--conf-server {CONTROLLER}'\n",
+    # Debian 12's unit does not start without a slurm.conf.
+    "/etc/systemd/system/slurmd.service.d/configless.conf": "[Unit]\nConditionPathExists=\n",
 }
 _KEYS = {"munge": ("/etc/munge/munge.key", "munge"), "slurm": ("/etc/slurm/slurm.key", "slurm")}
 
@@ -50,20 +56,24 @@ class Cluster:
             "/etc/slurm/cgroup.conf": f"CgroupPlugin={plugin}\n",
             **(files or {}),
         }
-        self._extra_files = files or {}
 
     def start(self, make_host, controller_image, image):
         """Boots the hosts, and returns once the controller and the login host are up."""
         sackd = ["sackd"] if self.auth == "slurm" else []
         self.controller = self._boot(make_host, "controller", controller_image, self._files, ["slurmctld"])
         self.login = self._boot(make_host, "login", image, self._files, sackd)
-        files = {"/etc/default/slurmd": f"SLURMD_OPTIONS='--conf-server {CONTROLLER}'\n"}
-        files |= {path: text for path, text in self._extra_files.items() if not path.endswith(".conf")}
+        self.controller.wait_for_boot()
+        self.wait_for_slurmctld()
+        # A node fetches Slurm's own files from the controller.
+        fetched = re.compile(r"/etc/slurm/\w+\.conf")
+        files = _CONFIGLESS | {
+            path: text for path, text in self._files.items() if not fetched.fullmatch(path)
+        }
         self.on_premises = {
             name: self._boot(make_host, name, image, files, ["slurmd"]) for name in self._nodes
         }
-        self.controller.wait_for_boot()
-        self.login.wait_for_boot()
+        for host in (self.login, *self.on_premises.values()):
+            host.wait_for_boot()
         self.controller.run(f"install -d -m 700 -o {USER} -g {USER} {HOME} {HOME}/.ssh")
         keys = "cd .ssh; ssh-keygen -q -t ed25519 -N '' -f id_ed25519; cp id_ed25519.pub authorized_keys"
         self.login.run(keys, user=USER)
@@ -73,7 +83,12 @@ class Cluster:
         for path in self.controller.run("ls /etc/slurm/*.conf").stdout.split():
             self.login.write(path, self.controller.read(path))
 
+    def wait_for_slurmctld(self):
+        """On 22.05, systemd calls it started before it listens."""
+        self.controller.run("until scontrol ping | grep -q ' is UP'; do sleep 0.2; done", timeout=120)
+
     def restart_slurmd(self):
+        self.wait_for_slurmctld()
         for host in self.on_premises.values():
             host.run("systemctl restart slurmd")
 

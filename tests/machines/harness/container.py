@@ -1,13 +1,14 @@
 """A host that is a container: systemd in namespaces of its own, on this machine's kernel."""
 
 import os
+import re
 import select
 import signal
 import subprocess
 import tempfile
 import threading
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from tests.harness.users import CHECKOUT
@@ -87,7 +88,7 @@ class Container(Host):
                 break
         for descriptor in self._terminal:
             os.close(descriptor)
-        remove_cgroup(self._cgroup)
+        _remove_cgroup(self._cgroup)
         # This is how the kernel reports a reboot inside a pid namespace.
         return self._process.returncode == -signal.SIGHUP
 
@@ -119,7 +120,20 @@ class Container(Host):
         return ["sh", "-c", "echo 'The host is not up.' >&2; exit 255"]
 
 
-def remove_cgroup(cgroup):
+@contextmanager
+def own_cgroup(mount_point):
+    """A new cgroup below this process's, for containers to make theirs in."""
+    mount_point.mkdir()
+    subprocess.run(["mount", "-t", "cgroup2", "none", mount_point], check=True)
+    own = re.search(r"(?m)^0::/(.*)", Path("/proc/self/cgroup").read_text())[1]
+    cgroup = Path(tempfile.mkdtemp(prefix="slurm-burst-bed-", dir=mount_point / own))
+    try:
+        yield cgroup
+    finally:
+        _remove_cgroup(cgroup)
+
+
+def _remove_cgroup(cgroup):
     """Kills what is left in it, and removes it with those below it."""
     (cgroup / "cgroup.kill").write_text("1")
     while "populated 1" in (cgroup / "cgroup.events").read_text():

@@ -8,7 +8,7 @@ import time
 
 from tests.machines.harness.image import HOME, PATH, USER, write_files
 
-COMMAND_TIME = 600
+COMMAND_TIME = 300
 _ROUTINE = re.compile(
     r"^\[  OK  \]|^ {9}(Start|Stopp|Mount|Unmount)ing |ci-info:|"
     r"systemd\[\d+\]: (Starting|Finished|Reached|Listening|Mount|Created|.*(skipped|Deactivated succ))"

@@ -43,7 +43,7 @@ systemctl enable systemd-networkd
 systemctl disable slurmctld nfs-ganesha rpcbind.service rpcbind.socket
 [ ! -e /usr/sbin/sackd ] || systemctl disable sackd
 # Or every boot would rebuild caches, as after an upgrade.
-/usr/lib/systemd/systemd-update-done
+touch /etc/.updated /var/.updated
 rm -f /etc/systemd/system/timers.target.wants/*
 """
 # A daemon that a hook starts has no environment.
