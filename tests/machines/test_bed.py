@@ -7,12 +7,13 @@ from tests.machines.harness.image import USER
 COUNT_BOOTS = "echo booted >>/var/lib/boots\n"
 
 
-def launch(bed, cloud, script, **template):
+def launch(bed, cloud, script):
     """An instance that runs this script at every boot, with no Slurm site around it."""
+    bed.image = bed.image.changed(script="systemctl disable slurmd")  # it would hold up the boot for 90 s
     standin = bed.cloud(cloud)
     if cloud == "aws":
         user_data = gzip.compress(f"#cloud-boothook\n#!/bin/sh\n{script}".encode())
-        own = {"user_data": user_data, "details": {"template": template}}
+        own = {"user_data": user_data, "details": {"template": {}}}
     else:
         own = {"boot_script": f"#!/bin/sh\n{script}", "details": {"name": "one"}}
     machine = standin.create("one", standin.types[0], standin.zones[0], "on-demand", {}, **own)
