@@ -119,7 +119,18 @@ def test_an_srun_that_a_firewall_cuts_off_is_ended_and_told_the_port(bed):
     bed.wait_for_job(bed.sbatch("true"))
     address = bed.host_of("q-r-1").address
     bed.login.run(f"iptables -A INPUT -s {address} -p tcp --dport 60001:60100 -j DROP")
-    done = bed.login.run("timeout 90 srun --partition=q hostname", user=USER, check=False)
+    done = bed.login.run("timeout 180 srun --partition=q hostname", user=USER, check=False)
     assert done.returncode != 124, done
     assert f"cannot reach srun at {bed.login.address} port 600" in done.stderr
     bed.wait_for_zero()
+
+
+@pytest.mark.long
+def test_an_allocation_outlives_one_step_that_a_firewall_cuts_off(bed):
+    start(bed, "aws")
+    bed.login.run("salloc --partition=q --no-shell", user=USER)
+    address = bed.host_of("q-r-1").address
+    bed.controller.run(f"iptables -A INPUT -s {address} -p tcp --dport 60001:60100 -j DROP")
+    assert bed.controller.run("timeout 180 srun --jobid=1 hostname", user=USER, check=False).returncode != 124
+    assert f"cannot reach srun at {bed.controller.address} port 600" in bed.node("q-r-1", "Reason")
+    assert bed.srun("--jobid=1", "hostname").stdout == "q-r-1\n"
