@@ -46,6 +46,8 @@ class Cluster:
         settings = _SETTINGS | {"AuthType": f"auth/{auth}", "CredType": f"cred/{auth}"} | (settings or {})
         text = [f"{key}={value}" for key, value in settings.items() if value is not None]
         text += [f"NodeName={name} NodeAddr={address} CPUs=2" for name, (address, _) in self._nodes.items()]
+        if release == "22.05" and not self._nodes:
+            text.append("NodeName=own1 State=FUTURE")  # its slurmctld does not start with no node at all
         members = f" Nodes={','.join(self._nodes)}" if self._nodes else ""
         text.append(f"PartitionName=own Default=YES{members}")
         # A container has no cgroup controllers. Where plugins cannot be disabled, v1 does nothing unasked.
