@@ -90,7 +90,9 @@ def _part(name: str) -> str:
 def _read(package: str, name: str) -> str:
     """A file, indented by tabs and without its comments, since user data is scarce. One with ## stays."""
     lines = (files(package) / name).read_text().splitlines()
-    kept = "\n".join(line.replace("## ", "# ", 1) for line in lines if not line.lstrip().startswith("# "))
+    kept = "\n".join(
+        line.replace("## ", "# ", 1) for line in lines if line and not line.lstrip().startswith("# ")
+    )
     return kept.replace("    ", "\t")
 
 

@@ -90,6 +90,14 @@ def test_nodes_that_run_the_script_of_0_1_1_work_beside_new_ones(bed, cloud):
 
 
 @pytest.mark.long
+def test_a_service_of_the_image_that_never_finishes_starting_does_not_hold_up_compute_engine(bed):
+    unit = "[Service]\nType=oneshot\nExecStart=sleep infinity\n[Install]\nWantedBy=multi-user.target\n"
+    bed.image = bed.image.changed({"/etc/systemd/system/endless.service": unit}, "systemctl enable endless")
+    start(bed, "gcp")
+    assert bed.srun("hostname").stdout == "q-r-1\n"
+
+
+@pytest.mark.long
 def test_a_dhcp_event_on_compute_engine_leaves_the_host_name(bed):
     bed.image = bed.image.changed({"/usr/bin/google_set_hostname": SET_HOSTNAME})
     start(bed, "gcp")

@@ -11,6 +11,11 @@ from tests.harness.site import one_queue
 from tests.harness.users import CHECKOUT
 
 
+def update_hosts(root, addresses):
+    script = on_disk((CHECKOUT / "slurm_burst/node/sh/addresses.sh").read_text(), root) + "update_hosts"
+    subprocess.run(["sh", "-c", script], input=addresses, text=True, check=True)
+
+
 def listed(site):
     shown = site.slurm.run("strigger", "--get", "--noheader").stdout
     return sorted(entry for line in re.findall(f"{LABEL}(.*)", shown) for entry in line.split())
@@ -78,10 +83,9 @@ def test_the_sites_own_lines_stay_in_the_hosts_file_however_it_was_saved(tmp_pat
     (tmp_path / "etc").mkdir()
     (tmp_path / "target").write_bytes(own.encode())
     (tmp_path / "etc/hosts").symlink_to(tmp_path / "target")
-    script = on_disk((CHECKOUT / "slurm_burst/node/sh/addresses.sh").read_text(), tmp_path) + "update_hosts"
 
     def update(addresses):
-        subprocess.run(["sh", "-c", script], input=addresses, text=True, check=True)
+        update_hosts(tmp_path, addresses)
         return sorted(filter(None, (tmp_path / "target").read_text().splitlines()))
 
     lines = sorted(filter(None, own.splitlines()))
@@ -89,3 +93,11 @@ def test_the_sites_own_lines_stay_in_the_hosts_file_however_it_was_saved(tmp_pat
     listed += "login 10.0.0.6 i-3\n" * ("login" in own)
     assert update(listed) == sorted([*lines, "10.0.0.5 n1 #slurm-burst-peer", "fd00::2 n2 #slurm-burst-peer"])
     assert update("") == lines
+
+
+@pytest.mark.parametrize(("address", "first"), [("fd00::7", "fd00::7"), ("203.0.113.7", "10.0.0.7")])
+def test_a_node_knows_itself_by_its_ipv6_address_and_not_by_its_public_one(tmp_path, address, first):
+    (tmp_path / "etc").mkdir()
+    (tmp_path / "etc/hosts").write_text("127.0.0.1 localhost\n10.0.0.7 n1 #slurm-burst\n")
+    update_hosts(tmp_path, f"n1 {address} i-1\n")
+    assert (tmp_path / "etc/hosts").read_text().splitlines()[1].split()[:2] == [first, "n1"]

@@ -32,11 +32,16 @@ read_addresses() {
     esac
 }
 
-# Makes /etc/hosts agree with the address lines on standard input. A name that another line has is left out.
+# Makes /etc/hosts agree with the address lines on standard input. A name that the site's lines have is
+# left out. So is a node's own, unless its peers know it by an IPv6 address: a public IPv4 one is not on the node.
 update_hosts() {
     lines=$(awk '
-        FILENAME != "-" { sub(/\r/, ""); if (!/#slurm-burst-peer/) for (i = 2; i <= NF && $i !~ /^#/; i++) taken[$i]; next }
-        $2 ~ /^[0-9.]+$|:/ && $2 !~ /^255/ && !($1 in taken) { address[$1] = $2 }
+        FILENAME != "-" {
+            sub(/\r/, "")
+            if (!/#slurm-burst-peer/) for (i = 2; i <= NF && $i !~ /^#/; i++) taken[$i] = /#slurm-burst/ ? "own" : "site"
+            next
+        }
+        $2 ~ /:/ && taken[$1] != "site" || $2 ~ /^[0-9.]+$/ && $2 !~ /^255/ && !taken[$1] { address[$1] = $2 }
         END {
             for (node in address) {
                 host = node

@@ -14,13 +14,17 @@ install_service() {
     if [ "$1" = restart ]; then
         # The image's old agent may be in the middle of a set-up that is no longer wanted.
         [ -e $run_dir/slurmd.pid ] || systemctl kill -s KILL slurm-burst-node 2>/dev/null
-        # The agent starts after the image's own services, and after the user data, which may replace it.
-        # So it also stops before them, and jobs keep their mounts and munge while they save their work.
+        # The agent starts after the user data has run, which may replace it. That can be after
+        # multi-user.target, which with default dependencies would in turn wait for the agent.
+        # It stops before munge and the mounts do, so that jobs keep them while they save their work.
         # The limits are those of Slurm's own unit.
         cat >/etc/systemd/system/slurm-burst-node.service <<UNIT
 [Unit]
+DefaultDependencies=no
+Conflicts=shutdown.target
+Before=shutdown.target
 Wants=network-online.target
-After=network-online.target remote-fs.target multi-user.target slurmd.service $user_data_unit
+After=basic.target network-online.target remote-fs.target munge.service slurmd.service $user_data_unit
 [Service]
 ExecStart=/bin/sh $0
 KillMode=process
