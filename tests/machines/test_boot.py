@@ -122,6 +122,19 @@ def test_with_auth_slurm_the_key_comes_from_the_secret_store(bed, cloud):
 
 
 @pytest.mark.long
+def test_with_auth_slurm_the_key_may_be_on_the_image_and_a_sites_prolog_runs(bed):
+    if bed.release == "22.05":
+        pytest.skip("auth/slurm dates from 23.11")
+    start(bed, "gcp", {"munge_key": None}, auth="slurm", settings={"Prolog": "/etc/slurm/prolog"})
+    files = {
+        "/etc/slurm/slurm.key": bed.cluster.key,
+        "/etc/slurm/prolog": "#!/bin/sh\necho ran >/run/prolog\n",
+    }
+    bed.image = bed.image.changed(files, "chmod 600 /etc/slurm/slurm.key; systemctl mask munge")
+    assert bed.srun("cat", "/run/prolog").stdout == "ran\n"
+
+
+@pytest.mark.long
 def test_an_srun_that_a_firewall_cuts_off_is_ended_and_told_the_port(bed):
     start(bed, "aws")
     bed.wait_for_job(bed.sbatch("true"))
