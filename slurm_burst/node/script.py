@@ -19,9 +19,7 @@ _FILE_SYSTEMS = {
     "fsx-lustre": _LUSTRE,
 }
 _STEP_WRAPPER = "/usr/lib/slurm-burst-node/slurmstepd"
-_STANDARD_PLACES = (
-    "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:/opt/slurm/sbin:/opt/slurm/bin"
-)
+_STANDARD_PLACES = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/sbin:/opt/slurm/sbin:/opt/slurm/bin"
 
 
 def render(setup: NodeSetup, cloud: str, cloud_package: str) -> str:

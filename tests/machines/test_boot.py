@@ -148,6 +148,8 @@ def test_an_srun_that_a_firewall_cuts_off_is_ended_and_told_the_port(bed):
 
 @pytest.mark.long
 def test_an_allocation_outlives_one_step_that_a_firewall_cuts_off(bed):
+    if bed.release == "22.05":
+        pytest.skip("that release's srun outlives its step")
     start(bed, "aws")
     bed.login.run("salloc --partition=q --no-shell", user=USER)
     address = bed.host_of("q-r-1").address

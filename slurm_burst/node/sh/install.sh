@@ -1,5 +1,5 @@
 #!/bin/sh
-## Makes this instance a Slurm node, and returns at once. Written by `slurm-burst node-script`.
+## slurm-burst's node script. It returns at once.
 # A subshell, because an admin may have pasted this into another script.
 (
 set -e
