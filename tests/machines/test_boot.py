@@ -140,8 +140,10 @@ def test_an_srun_that_a_firewall_cuts_off_is_ended_and_told_the_port(bed):
     bed.wait_for_job(bed.sbatch("true"))
     address = bed.host_of("q-r-1").address
     bed.login.run(f"iptables -A INPUT -s {address} -p tcp --dport 60001:60100 -j DROP")
-    done = bed.login.run("timeout 180 srun --partition=q hostname", user=USER, check=False)
-    assert done.returncode != 124, done
+    # On 22.05 the user has to interrupt srun, but the node does not wait for that.
+    patience = 40 if bed.release == "22.05" else 180
+    done = bed.login.run(f"timeout {patience} srun --partition=q hostname", user=USER, check=False)
+    assert done.returncode != 124 or bed.job_state(2) == "CANCELLED", done
     assert f"cannot reach srun at {bed.login.address} port 600" in done.stderr
     bed.wait_for_zero()
 

@@ -19,7 +19,7 @@ check_srun_ports() {
     # A batch job may only have lost the node of its srun, and then has to run again.
     if [ "$(squeue -ahj "${step%.*}" -O BatchFlag:0)" = 0 ]; then
         scontrol notify "${step%.*}" "slurm-burst: $name $problem; check the firewall"
-        # An old srun outlives its step. Where that is the job's first, the job has nothing to lose.
+        # An old srun would keep its allocation. At its first step, a job has nothing to lose.
         is_before_23_11 && step=${step%.0}
         scancel "$step"
     fi
