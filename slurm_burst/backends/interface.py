@@ -17,6 +17,11 @@ QUEUE_TAG = "slurm-burst-queue"
 RESOURCE_TAG = "slurm-burst-resource"
 
 
+def owner_in(tags: Mapping[str, str], cluster: str) -> str:
+    """The owner id in an instance's tags. It counts only beside the cluster's name, as the tag spells it."""
+    return tags.get(OWNER_TAG, "") if tags.get(CLUSTER_TAG) == cluster else ""
+
+
 @dataclass(frozen=True, slots=True)
 class LaunchRequest:
     """Instances have no node name. Each learns one from Slurm, once the daemon has bound it to a node."""

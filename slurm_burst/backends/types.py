@@ -89,13 +89,15 @@ class Instance:
     capacity: str
     status: Status
     launched_at: float
-    owner: str
+    owner: str  # empty unless it carries this cluster's name too
     token: str  # of its launch
     source: str  # the key of its source
     group: str = ""  # its placement group
     addresses: Mapping[str, str] = field(default_factory=dict)  # by kind: private, public, ipv6
     words: str = ""  # why it stopped or ended, in the cloud's words
     reclaimed: bool = False  # the cloud ended it for want of capacity, so its image is not at fault
+    ended_at: float = 0.0  # when it stopped or ended, if the cloud says
+    subnet: str = ""  # if its source can name several
 
 
 @dataclass(frozen=True, slots=True)

@@ -297,3 +297,26 @@ def test_maintenance_and_the_console_are_told(cloud):
     cloud.standin.machines[well.id].console = "boot\nslurm-burst: FAILED: no <key> & no café\n"
     assert cloud.backend.health(instances) == {due.id: Health(maintenance_at=at)}
     assert cloud.backend.console(well) == cloud.standin.machines[well.id].console
+
+
+def test_a_stopped_or_terminated_instance_tells_when_it_ended(cloud):
+    stopped, terminated, running = cloud.launch(3).instances
+    before = time.time()
+    cloud.standin.end(stopped.id, state="stopped")
+    cloud.standin.end(terminated.id)
+    after = time.time()
+    found = {each.id: each.ended_at for each in cloud.backend.look_up([stopped, terminated, running])}
+    assert found.pop(running.id) == 0
+    assert [before - 1 <= ended_at <= after + 1 for ended_at in found.values()] == [True, True]
+
+
+@with_an_api
+@pytest.mark.parametrize(
+    "change", [{CLUSTER_TAG: "debugging"}, {CLUSTER_TAG: None}, {OWNER_TAG: None}], ids=str
+)
+def test_an_instance_without_both_of_our_tags_has_no_owner(cloud, change):
+    (instance,) = cloud.launch(1).instances
+    machine = cloud.standin.machines[instance.id]
+    machine.tags = {key: value for key, value in (machine.tags | change).items() if value}
+    settled = replace(instance, launched_at=time.time() - 3600)
+    assert [(each.status, each.owner) for each in cloud.backend.look_up([settled])] == [(Status.RUNNING, "")]

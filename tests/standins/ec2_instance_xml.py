@@ -1,5 +1,6 @@
 """An instance in DescribeInstances, with all the bulk of a real one. Written out by hand for speed."""
 
+import time
 from xml.sax.saxutils import escape
 
 from tests.standins.ec2_wire import timestamp
@@ -13,7 +14,7 @@ _GROUPS = (
 )
 _CONSTANT = (
     "<amiLaunchIndex>0</amiLaunchIndex><productCodes/><monitoring><state>disabled</state></monitoring>"
-    "<sourceDestCheck>true</sourceDestCheck><architecture>x86_64</architecture><reason/>"
+    "<sourceDestCheck>true</sourceDestCheck><architecture>x86_64</architecture>"
     "<rootDeviceType>ebs</rootDeviceType><rootDeviceName>/dev/xvda</rootDeviceName>"
     "<virtualizationType>hvm</virtualizationType><hypervisor>xen</hypervisor>"
     "<iamInstanceProfile><arn>arn:aws:iam::123456789012:instance-profile/nodes</arn>"
@@ -73,6 +74,9 @@ def render(machine, *, addressed):
         parts.append(
             f"<stateReason><code>{reason}</code><message>{reason}: {message}</message></stateReason>"
         )
+    by_user = machine.ended_at and machine.ended_by != "reclaim"
+    when = time.strftime("%Y-%m-%d %H:%M:%S", time.gmtime(machine.ended_at or 0))
+    parts.append(f"<reason>User initiated ({when} GMT)</reason>" if by_user else "<reason/>")
     if addressed and machine.state != "gone":
         parts.append(_network(machine, at))
     return "".join(parts) + "</item>"

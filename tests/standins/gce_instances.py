@@ -261,6 +261,7 @@ class InstanceMethods:
             "machineType": f"{zone}/machineTypes/{machine.type}",
             "status": "REPAIRING" if machine.impaired and status == "RUNNING" else status,
             "creationTimestamp": stamp(machine.created_at),
+            **({"lastStopTimestamp": stamp(machine.ended_at)} if machine.state == "stopped" else {}),
             "labels": machine.tags,
             "metadata": properties.get("metadata", {}),
             "scheduling": scheduling,

@@ -79,7 +79,7 @@ class Ec2Backend:
         return Listing(list_cluster(self._api, self._mark.cluster))
 
     def look_up(self, instances: Sequence[Instance]) -> list[Instance]:
-        return look_up(self._api, instances)
+        return look_up(self._api, self._mark.cluster, instances)
 
     def terminate(self, instances: Sequence[Instance]) -> dict[str, Refusal]:
         return termination.terminate(self._api, self._terminations, [instance.id for instance in instances])

@@ -10,7 +10,7 @@ from io import BytesIO
 from xml.etree.ElementTree import Element, ParseError, iterparse
 
 from slurm_burst.backends.ec2.api import Api, Json, filters
-from slurm_burst.backends.interface import CLUSTER_TAG, GROUP_TAG, LAUNCH_TAG, OWNER_TAG, SOURCE_TAG
+from slurm_burst.backends.interface import CLUSTER_TAG, GROUP_TAG, LAUNCH_TAG, SOURCE_TAG, owner_in
 from slurm_burst.backends.types import Cause, CloudError, Instance, Status
 
 # EC2 may deny a new instance, or show it without its tags, for up to this many seconds.
@@ -37,18 +37,18 @@ _UNREAD = re.compile(
 
 
 def list_cluster(api: Api, cluster: str) -> tuple[Instance, ...]:
-    found = _describe(api, filters({f"tag:{CLUSTER_TAG}": [cluster]}))
+    found = _describe(api, cluster, filters({f"tag:{CLUSTER_TAG}": [cluster]}))
     return tuple({instance.id: instance for instance in found}.values())
 
 
-def look_up(api: Api, instances: Sequence[Instance]) -> list[Instance]:
+def look_up(api: Api, cluster: str, instances: Sequence[Instance]) -> list[Instance]:
     # A filter passes over unknown ids, where one of them would fail a call that lists ids.
     ids = [instance.id for instance in instances]
     queries = [
         filters({"instance-id": ids[at : at + _FILTER_VALUES]}) for at in range(0, len(ids), _FILTER_VALUES)
     ]
     with ThreadPoolExecutor(8) as pool:
-        pages = pool.map(lambda query: list(_describe(api, query)), queries)
+        pages = pool.map(lambda query: list(_describe(api, cluster, query)), queries)
         found = {instance.id: instance for page in pages for instance in page}
     answers = []
     for known in instances:
@@ -65,12 +65,12 @@ def look_up(api: Api, instances: Sequence[Instance]) -> list[Instance]:
     return answers
 
 
-def _describe(api: Api, query: list[Json]) -> Iterator[Instance]:
+def _describe(api: Api, cluster: str, query: list[Json]) -> Iterator[Instance]:
     page: Json = {}
     while True:
         xml = api.call("describe_instances", Filters=query, MaxResults=1000, **page)["Xml"]
         try:
-            instances, token = _read_page(xml)
+            instances, token = _read_page(xml, cluster)
         except (ParseError, KeyError, ValueError) as error:
             raise CloudError(Cause.UNREACHABLE, f"unreadable reply to DescribeInstances: {error}") from error
         yield from instances
@@ -79,11 +79,11 @@ def _describe(api: Api, query: list[Json]) -> Iterator[Instance]:
         page = {"NextToken": token}
 
 
-def _read_page(xml: bytes) -> tuple[list[Instance], str | None]:
+def _read_page(xml: bytes, cluster: str) -> tuple[list[Instance], str | None]:
     instances = []
     for _, element in iterparse(BytesIO(_pruned(_NAMESPACE.sub(b"", xml, count=1)))):
         if element.tag == "item" and element.find("instanceId") is not None:
-            instances.append(_instance(element))
+            instances.append(_instance(element, cluster))
             # A whole page of elements would set off a full garbage collection, which costs far more.
             element.clear()
     if element.tag != "DescribeInstancesResponse":  # The root ends last.
@@ -109,8 +109,8 @@ def _tells_more(interfaces: bytes) -> bool:
     return interfaces.count(b"<networkInterfaceId>") > 1 or b"<ipv6Address>" in interfaces
 
 
-def _instance(item: Element) -> Instance:
-    tags = {tag.findtext("key"): tag.findtext("value", "") for tag in _children(item, "tagSet")}
+def _instance(item: Element, cluster: str) -> Instance:
+    tags = {tag.findtext("key", ""): tag.findtext("value", "") for tag in _children(item, "tagSet")}
     status = _STATUS[_text(item, "instanceState", "name")]
     code = _text(item, "stateReason", "code") if status not in (Status.PENDING, Status.RUNNING) else ""
     return Instance(
@@ -122,14 +122,22 @@ def _instance(item: Element) -> Instance:
         launched_at=datetime.fromisoformat(
             item.findtext("launchTime", "").replace("Z", "+00:00")
         ).timestamp(),
-        owner=tags.get(OWNER_TAG, ""),
+        owner=owner_in(tags, cluster),
         token=tags.get(LAUNCH_TAG, ""),
         source=tags.get(SOURCE_TAG, ""),
         group=tags.get(GROUP_TAG, ""),
         addresses=_addresses(item),
         words=code and f"{code}: {_text(item, 'stateReason', 'message').removeprefix(f'{code}: ')}",
         reclaimed=code in _RECLAIMS,
+        ended_at=_transition_time(item) if status in (Status.STOPPED, Status.GONE) else 0.0,
+        subnet=item.findtext("subnetId", ""),
     )
+
+
+def _transition_time(item: Element) -> float:
+    """The time in a reason such as "User initiated (2024-03-01 12:00:00 GMT)". EC2 may give none."""
+    found = re.search(r"\((\d{4}-\d\d-\d\d \d\d:\d\d:\d\d) (?:GMT|UTC)\)", item.findtext("reason", ""))
+    return datetime.fromisoformat(f"{found[1]}+00:00").timestamp() if found else 0.0
 
 
 def _addresses(item: Element) -> dict[str, str]:

@@ -3,12 +3,13 @@
 import time
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
+from functools import partial
 
 from slurm_burst.backends.gce import names
 from slurm_burst.backends.gce.api import Api, Json, concurrently, epoch
 from slurm_burst.backends.gce.catalog import Catalog
 from slurm_burst.backends.gce.errors import errors_of
-from slurm_burst.backends.interface import CLUSTER_TAG, GROUP_TAG, LAUNCH_TAG, OWNER_TAG, SOURCE_TAG
+from slurm_burst.backends.interface import CLUSTER_TAG, GROUP_TAG, LAUNCH_TAG, SOURCE_TAG, owner_in
 from slurm_burst.backends.types import Cause, CloudError, Health, Instance, Listing, Mark, Status
 
 # A new instance may not show for this long.
@@ -18,6 +19,7 @@ _PATTERNS_PER_FILTER = 25
 
 _FIELDS = (
     "name,zone,status,statusMessage,machineType,creationTimestamp,labels,"
+    "lastStopTimestamp,lastSuspendedTimestamp,"
     "scheduling(provisioningModel,preemptible),"
     "networkInterfaces(networkIP,ipv6Address,accessConfigs/natIP,ipv6AccessConfigs/externalIpv6)"
 )
@@ -25,7 +27,7 @@ _HEALTH_FIELDS = (
     "name,status,statusMessage,scheduling/onHostMaintenance,"
     "resourceStatus(upcomingMaintenance/windowStartTime,scheduling/terminationTimestamp)"
 )
-_OPERATION_FIELDS = "operationType,targetLink,status,statusMessage,insertTime,error/errors/code"
+_OPERATION_FIELDS = "operationType,targetLink,status,statusMessage,insertTime,endTime,error/errors/code"
 
 _STATUSES = {
     "PENDING": Status.PENDING,
@@ -52,7 +54,7 @@ _ENDINGS = {
 }
 
 
-def to_instance(vm: Json) -> Instance:
+def _to_instance(cluster: str, vm: Json) -> Instance:
     labels, scheduling = vm.get("labels", {}), vm.get("scheduling", {})
     interface = vm.get("networkInterfaces", [{}])[0]
     addresses = {
@@ -61,6 +63,8 @@ def to_instance(vm: Json) -> Instance:
         "ipv6": interface.get("ipv6Address")
         or interface.get("ipv6AccessConfigs", [{}])[0].get("externalIpv6"),
     }
+    stopped = _STATUSES.get(vm["status"]) is Status.STOPPED
+    stops = [vm[key] for key in ("lastStopTimestamp", "lastSuspendedTimestamp") if stopped and vm.get(key)]
     return Instance(
         id=vm["name"],
         zone=names.last_part(vm["zone"]),
@@ -70,12 +74,13 @@ def to_instance(vm: Json) -> Instance:
         # REPAIRING is for `health` to report, and a status that Google adds must not end a job.
         status=_STATUSES.get(vm["status"], Status.RUNNING),
         launched_at=epoch(vm["creationTimestamp"]),
-        owner=labels.get(OWNER_TAG, ""),
+        owner=owner_in(labels, cluster),
         token=labels.get(LAUNCH_TAG, ""),
         source=labels.get(SOURCE_TAG, ""),
         group=labels.get(GROUP_TAG, ""),
         addresses={kind: address for kind, address in addresses.items() if address},
         words=vm.get("statusMessage", ""),
+        ended_at=max(map(epoch, stops), default=0.0),
     )
 
 
@@ -107,17 +112,21 @@ def _explained(instance: Instance, operations: Sequence[Json]) -> Instance:
     first = min(operations, key=lambda operation: epoch(operation["insertTime"]))
     kind = first["operationType"]
     words = f"{kind}: {first.get('statusMessage') or _ENDINGS[kind]}"
-    return replace(instance, words=words, reclaimed=any(o["operationType"] == _PREEMPTED for o in operations))
+    reclaimed = any(operation["operationType"] == _PREEMPTED for operation in operations)
+    halted = instance.status is not Status.ENDING and first.get("endTime")
+    ended_at = instance.ended_at or (epoch(first["endTime"]) if halted else 0.0)
+    return replace(instance, words=words, reclaimed=reclaimed, ended_at=ended_at)
 
 
 class Inventory:
     def __init__(self, api: Api, catalog: Catalog, mark: Mark, we_deleted: Callable[[str], bool]) -> None:
         self._api, self._catalog, self._mark, self._we_deleted = api, catalog, mark, we_deleted
+        self._to_instance = partial(_to_instance, names.cluster_label(mark.cluster))
         self._of_cluster = f'labels.{CLUSTER_TAG} = "{names.cluster_label(mark.cluster)}"'
 
     def listing(self) -> Listing:
         vms, unreachable = self._list(self._catalog.zones(), _FIELDS, self._of_cluster)
-        instances = list(map(to_instance, vms))
+        instances = list(map(self._to_instance, vms))
         ended = list(filter(self._ended_by_others, instances))
         endings = self._endings(ended)
         explained = {i.id: _explained(i, endings.get(i.id, ())) for i in ended}
@@ -126,16 +135,16 @@ class Inventory:
     def of_launch(self, token: str, zones: list[str]) -> Listing:
         wanted = f'({self._of_cluster}) AND (labels.{LAUNCH_TAG} = "{token}")'
         vms, unreachable = self._list(zones, _FIELDS, wanted)
-        return Listing(tuple(map(to_instance, vms)), unreachable)
+        return Listing(tuple(map(self._to_instance, vms)), unreachable)
 
     def get(self, name: str, zone: str) -> Instance | None:
         vm = self._api.find("Instances", zone=zone, instance=name)
-        return to_instance(vm) if vm else None
+        return self._to_instance(vm) if vm else None
 
     def look_up(self, instances: Sequence[Instance]) -> list[Instance]:
         # The listing comes first: it fails on a wrong project, where a get's 404 would read as "gone".
         vms, unreachable = self._list_these(instances, _FIELDS)
-        listed = {(i.id, i.zone): i for i in map(to_instance, vms)}
+        listed = {(i.id, i.zone): i for i in map(self._to_instance, vms)}
         now = [listed[i.id, i.zone] for i in instances if (i.id, i.zone) in listed]
         absent = [i for i in instances if (i.id, i.zone) not in listed and i.zone not in unreachable]
         endings = self._endings(absent + list(filter(self._ended_by_others, now)))

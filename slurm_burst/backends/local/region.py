@@ -8,6 +8,7 @@ stock.json          optional caps on live instances, as [[{"zone": "a"}, 2], ...
 
 import fcntl
 import json
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -65,6 +66,7 @@ class Region:
     def end(self, record: Record, words: str, status: Status = Status.GONE, reclaimed: bool = False) -> None:
         self.machine(record.instance.id).halt()
         ended = replace(record.instance, status=status, words=words, reclaimed=reclaimed)
+        ended = replace(ended, ended_at=ended.ended_at or time.time())
         self.save(replace(record, instance=ended))
 
     def answers(self) -> dict[str, LaunchResult]:
