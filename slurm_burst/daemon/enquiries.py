@@ -50,7 +50,11 @@ class Enquiries:
             listener.close()
             return f"cannot listen on {self._path}: {error}"
         self._listener = listener
-        threading.Thread(target=self._accept, args=(listener,), name="why", daemon=True).start()
+        try:
+            threading.Thread(target=self._accept, args=(listener,), name="why", daemon=True).start()
+        except RuntimeError as error:
+            self.close()
+            return f"cannot listen on {self._path}: {error}"
         return ""
 
     def close(self) -> None:
@@ -67,7 +71,11 @@ class Enquiries:
                 uid = _CREDENTIALS.unpack(credentials)[1]
                 if self._callers.count(uid) < _PER_USER and len(self._callers) < _IN_ALL:
                     self._callers.append(uid)
-                    threading.Thread(target=self._serve, args=(caller, uid), daemon=True).start()
+                    try:
+                        threading.Thread(target=self._serve, args=(caller, uid), daemon=True).start()
+                    except RuntimeError:  # the host is out of threads; the caller is told to try again
+                        self._callers.remove(uid)
+                        caller.close()
                 else:
                     caller.close()
             time.sleep(_REST_PER_CALLER)

@@ -47,7 +47,7 @@ class Gatekeeper:
         self._reads = 0
         self._limit = _NO_LIMIT - _MARGIN
         self._bell: int | None = None
-        self._listener = threading.Thread(target=self._listen, name="gate", daemon=True)
+        self._listener: threading.Thread | None = None
         self._closed = False
         self._broken = False
 
@@ -65,7 +65,7 @@ class Gatekeeper:
             self._open()
             self._publish([name for name, node in nodes.items() if not node.powered])
             self._broken = False
-        except OSError as error:
+        except (OSError, RuntimeError) as error:
             if not self._broken:
                 log.warning("the gate is off, so jobs wait for Slurm's own check", error=str(error))
             self._broken = True
@@ -84,16 +84,18 @@ class Gatekeeper:
         if self._bell is None:
             return
         self._remove("cold", "pulse")
-        os.write(self._bell, b"\n")
-        self._listener.join()
-        os.close(self._bell)
+        self._stop_listening()
         for ticket in list(self._waiters):
             self._tell(ticket, b"\n")
             self._forget(ticket)
 
     def _open(self) -> None:
+        """Starts to listen, or starts again if the bell was deleted."""
         if self._bell is not None:
-            return
+            with suppress(FileNotFoundError):
+                if os.path.samestat(os.fstat(self._bell), (self._dir / "bell").stat()):
+                    return
+            self._stop_listening()
         self._dir.mkdir(mode=0o700, parents=True, exist_ok=True)
         with suppress(FileExistsError):
             os.mkfifo(self._dir / "bell", 0o600)
@@ -103,12 +105,26 @@ class Gatekeeper:
                 self._forget(fifo.stem)
         self._bell = os.open(self._dir / "bell", os.O_RDWR)
         self._admit()
-        self._listener.start()
+        listener = threading.Thread(target=self._listen, args=(self._bell,), name="gate", daemon=True)
+        try:
+            listener.start()
+        except RuntimeError:
+            self._stop_listening()
+            raise
+        self._listener = listener
 
-    def _listen(self) -> None:
-        assert self._bell is not None
-        while not self._closed:
-            os.read(self._bell, 4096)
+    def _stop_listening(self) -> None:
+        bell, self._bell = self._bell, None
+        assert bell is not None
+        if self._listener:
+            os.write(bell, b"\n")
+            self._listener.join()
+            self._listener = None
+        os.close(bell)
+
+    def _listen(self, bell: int) -> None:
+        while self._bell == bell:
+            os.read(bell, 4096)
             if self._admit() and not self._closed:
                 self._wake()
 

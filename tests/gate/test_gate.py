@@ -1,12 +1,14 @@
 """The real script against the real keeper."""
 
 import os
+import shutil
 import signal
 import subprocess
 import sys
 import threading
 import time
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -209,3 +211,20 @@ def test_the_sites_prolog_keeps_its_environment_and_exit_code(gate, tmp_path, co
     options = {"env": {"SLURM_JOB_ID": "1"}, "cwd": tmp_path, "capture_output": True}
     alone, gated = subprocess.run([prolog], **options), subprocess.run([gate.script], **options)
     assert (gated.returncode, gated.stdout) == (code, alone.stdout)
+
+
+@pytest.mark.parametrize("fault", ["its directory is deleted", "its thread fails to start"])
+def test_the_keeper_hears_jobs_arrive_after(gate, monkeypatch, fault):
+    with monkeypatch.context() as patch:
+        if "thread" in fault:
+            patch.setattr(
+                threading.Thread, "start", mock.Mock(side_effect=RuntimeError("can't start new thread"))
+            )
+        gate.read_slurm(c1=BOOTING)
+    if "deleted" in fault:
+        shutil.rmtree(gate.dir)
+    gate.read_slurm(c1=BOOTING)
+    (gate.dir / "1.nodes").write_text("c1\n")
+    with os.fdopen(os.open(gate.dir / "bell", os.O_WRONLY | os.O_NONBLOCK), "w") as bell:
+        bell.write("\n")
+    assert gate.woken.wait(30)
