@@ -36,7 +36,11 @@ def read_status(state_dir: Path) -> dict[str, Any]:
         problems["Slurm"] = "the daemon has just started, and waits for slurmctld to answer"
     if state_dir.exists() and not os.statvfs(state_dir).f_bavail:
         problems["disk"] = f"the disk of {state_dir} is full, so this status may be old"
-    if not daemon["running"] or silence > _SILENCE or daemon["role"] in ("starting", "no controller"):
+    if (
+        not daemon["running"]
+        or silence > _SILENCE
+        or daemon["role"] in ("starting", "no controller", "blocked")
+    ):
         status["health"] = DOWN
     elif problems or status["backoffs"] or any(r["set_aside"] for r in status["resources"].values()):
         status["health"] = DEGRADED

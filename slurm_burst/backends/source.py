@@ -2,12 +2,13 @@
 
 import hashlib
 import json
+from collections.abc import Iterable
 from functools import cached_property
 from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field, PrivateAttr
 
-from slurm_burst.backends.types import Limits, Location
+from slurm_burst.backends.types import Instance, Limits, Location
 from slurm_burst.config.fields import Keyword, Section, shaped
 
 AbsolutePath = Annotated[str, shaped(r"/[^\0]+", "is not an absolute path")]
@@ -18,6 +19,8 @@ class Source(Section):
 
     # Settings whose change leaves running instances as good as new ones.
     SPARES_INSTANCES: ClassVar[frozenset[str]] = frozenset({"price_per_hour", "tags", "template"})
+    # Settings that list what an instance may be, or where. One that is still listed is as good as a new one.
+    CHOICES: ClassVar[frozenset[str]] = frozenset()
 
     cloud: str
     capacity: str = "on-demand"
@@ -48,10 +51,22 @@ class Source(Section):
 
     @cached_property
     def key(self) -> str:
-        """Tagged on each instance. An instance whose key has left the config is replaced once idle."""
-        settings = self.model_dump(mode="json", exclude_defaults=True, exclude=set(self.SPARES_INSTANCES))
+        """Names the source with these very settings. It is tagged on each instance, so its formula stays."""
+        return self._digest(self.SPARES_INSTANCES, template=self.ordinal)  # its name, whatever its version
+
+    @cached_property
+    def recipe(self) -> str:
+        """Like `key`, but the same whatever the source's choices and credentials."""
+        return self._digest({*self.SPARES_INSTANCES, *self.CHOICES, *dict(self.location.access)}, template=0)
+
+    def admits(self, instance: Instance) -> bool:
+        """Whether the choices allow the instance, in what its type and zone do not tell."""
+        return True
+
+    def _digest(self, excluded: Iterable[str], template: int) -> str:
+        settings = self.model_dump(mode="json", exclude_defaults=True, exclude=set(excluded))
         if "template" in self.model_fields_set:
-            settings["template"] = self.ordinal  # its name, whatever its version
+            settings["template"] = template
         text = json.dumps([self.queue, self.resource, settings], sort_keys=True)
         return hashlib.sha256(text.encode()).hexdigest()[:12]
 

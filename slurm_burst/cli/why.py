@@ -9,11 +9,11 @@ from slurm_burst.oncall.why import tell
 
 
 @click.command()
-@click.argument("subject", metavar="JOB|NODE")
+@click.argument("subject", metavar="JOB|NODE|INSTANCE")
 @click.option("--all", "whole", is_flag=True, help="Show each repeat of a step, and the early steps too.")
 @config_option
 def command(subject: str, whole: bool, config_path: str) -> None:
-    """Tell what happened to a job or node, what it waits for and what to do.
+    """Tell what happened to a job, node or instance, what it waits for and what to do.
 
     Any user may ask, and sees no more of others' jobs than Slurm shows.
     """

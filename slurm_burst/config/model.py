@@ -175,12 +175,16 @@ class Sync(Section):
     """Between reads of health checks and scheduled maintenance."""
     orphan_grace: Duration = 60
     """An instance that no node claims is terminated after this long."""
+    settle_time: Duration = Field(default=60, gt=0, le=120)
+    """How long Slurm or a cloud may lag. Only then is a silent node or an unlisted instance given up."""
     backoff: Duration = Field(default=60, gt=0)
     """How long a shortage, quota or boot failure first sets something aside. Doubles on each repeat."""
     max_backoff: Duration = Field(default=900, gt=0)
     """Where the doubling stops."""
     boot_failures: int = Field(default=3, ge=1)
     """This many in a row stop a resource, until one node boots as a probe."""
+    job_losses: int = Field(default=4, ge=2)
+    """A job that has lost a node in this many runs is held. Spot reclaims do not count."""
     history: Duration = 400 * 86400
     """How long the journal keeps jobs, instances and events."""
 
@@ -232,3 +236,10 @@ class Config(Inherited):
     def sources(self) -> dict[str, Source]:
         """By key."""
         return {source.key: source for resource in self.resources.values() for source in resource.sources}
+
+    @cached_property
+    def sources_by_recipe(self) -> dict[str, list[Source]]:
+        found: dict[str, list[Source]] = {}
+        for source in self.sources.values():
+            found.setdefault(source.recipe, []).append(source)
+        return found

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from slurm_burst.backends.types import Cause, Location, Offering, Refusal
+from slurm_burst.core.backoff import doubled
 from slurm_burst.daemon.context import Context
 from slurm_burst.plan.memory import Backoff, Breaker, Tracked, backoff_key
 from slurm_burst.text import clock_time, counted, printable
@@ -13,8 +14,7 @@ _FIRST_UNREACHABLE = 2
 
 
 def _length(context: Context, first: float, strikes: int) -> float:
-    sync = context.config.sync
-    return float(min(first * 2 ** min(strikes - 1, 30), max(sync.max_backoff, first)))
+    return doubled(first, strikes - 1, context.config.sync.max_backoff)
 
 
 def back_off(

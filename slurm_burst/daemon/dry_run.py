@@ -6,12 +6,13 @@ from collections.abc import Iterator
 
 from slurm_burst import hostlist
 from slurm_burst.config.model import Config
-from slurm_burst.daemon import wiring
+from slurm_burst.daemon import failover, wiring
 from slurm_burst.daemon.engine import Engine, Pass
 from slurm_burst.errors import BurstError
 from slurm_burst.journal.events import JOURNAL_NAME
 from slurm_burst.journal.store import Journal
 from slurm_burst.plan import actions as act
+from slurm_burst.slurm.types import Reservation
 from slurm_burst.text import counted, printable, span
 
 
@@ -22,7 +23,8 @@ def look(config: Config, config_path: str) -> tuple[Engine, Pass]:
     memory = journal.load_copy_of(config.state_dir / JOURNAL_NAME)
     engine = Engine(wiring.real_ports(config, config_path, journal, threads, dry_run=True), config, memory)
     if not engine.take_charge():
-        raise BurstError("the other controller is in charge; run this there")
+        blocked = engine.context.problems.get(failover.SUBJECT)
+        raise BurstError(blocked or "the other controller is in charge; run this there")
     # Offerings and listings first; then prices, health and the instances that a listing left out.
     for _ in range(2):
         engine.observer.poll()
@@ -71,8 +73,12 @@ def _say(engine: Engine, action: act.Action) -> tuple[str, list[str], str] | Non
             return "delete the placement group", [name], "it is empty"
         case act.ChangeNode(node, state, why):
             return f"set State={state} on", [node], why
-        case act.Reserve(resource, nodes, _) if nodes:
-            return "reserve", list(nodes), f"the reserved capacity of {resource} ends"
+        case act.Reserve(_, None):
+            return "delete the reservation", [action.name], "no resource needs it"
+        case act.Reserve(_, Reservation(nodes)):
+            return "reserve", sorted(nodes), "their reserved capacity ends"
+        case act.HoldJob(job, why):
+            return "hold job", [str(job.id)], why
         case act.RequeueJob(job, why):
             return "requeue job", [str(job.id)], why
         case act.StartJobAfter(job, _, why):

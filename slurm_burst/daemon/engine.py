@@ -5,27 +5,34 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-from slurm_burst.config.model import Budget, Config
-from slurm_burst.daemon import backoffs, housekeeping, requests
+from slurm_burst.config.model import Config
+from slurm_burst.core.money.budget import has_monthly_limit, limits_of, needed_until
+from slurm_burst.core.money.ledger import Ledger
+from slurm_burst.daemon import backoffs, failover, housekeeping, requests
+from slurm_burst.daemon.clock import SMALLEST_STEP, shift_timers, shifted
 from slurm_burst.daemon.context import Context, Ports
 from slurm_burst.daemon.executor import execute
+from slurm_burst.daemon.failover import Failover
 from slurm_burst.daemon.firewalls import FirewallChecks
+from slurm_burst.daemon.notices import SpotNotices
 from slurm_burst.daemon.observer import Observer
-from slurm_burst.daemon.tenure import Tenure
 from slurm_burst.errors import BurstError
 from slurm_burst.hostlist import HostlistError
-from slurm_burst.journal.store import JournalError
+from slurm_burst.journal import controllers
+from slurm_burst.journal.migrations import JournalError
+from slurm_burst.journal.shared import SharedError
 from slurm_burst.plan.actions import RequeueJob
-from slurm_burst.plan.budget import needed_until
 from slurm_burst.plan.holds import may_be_shunned
 from slurm_burst.plan.memory import Memory
 from slurm_burst.plan.old_runs import last_runs
 from slurm_burst.plan.pairs import Phase, Stage
 from slurm_burst.plan.planner import Plan, plan
 from slurm_burst.plan.world import World
-from slurm_burst.slurm.types import Job, Node
+from slurm_burst.slurm.types import Job, Node, SlurmError
+from slurm_burst.text import span
 
-Role = Literal["starting", "active", "standby", "no controller"]
+# A daemon is blocked when Slurm answers, but the shared state is unreadable or was made on another host.
+Role = Literal["starting", "active", "standby", "no controller", "blocked"]
 
 _QUICK = 0.25
 _QUICKEST = 0.1
@@ -33,6 +40,8 @@ _RETRY = 2
 _JOBS_INTERVAL = 30
 _LONG_OUTAGE = 10
 _LONGEST_REST = 60
+_RESERVATIONS_INTERVAL = 300
+_INTERRUPTED = ("no controller", "blocked")
 
 
 @dataclass(frozen=True)
@@ -43,21 +52,20 @@ class Pass:
     seconds: float  # to read Slurm and plan
 
 
-def _budgets(config: Config) -> list[Budget]:
-    return [config.budget, *(queue.budget for queue in config.queues.values())]
-
-
 class Engine:
     def __init__(self, ports: Ports, config: Config, memory: Memory) -> None:
         self.context = Context(ports, config, memory)
         self.observer = Observer(self.context)
         self._firewalls = FirewallChecks(self.context)
+        self._notices = SpotNotices(self.context)
         self.role: Role = "starting"
         self.last: Pass | None = None
         self.on_pass: list[Callable[[Pass], None]] = []
         self._requests: list[tuple[requests.Request, Callable[[], None]]] = []
-        self._tenure: Tenure | None = None
-        self._next_pass = self._jobs_at = self._tidied_at = -math.inf
+        self._failover: Failover | None = None
+        self._controller_hosts: list[str] = []
+        self._next_pass = self._jobs_at = self._tidied_at = self._reservations_at = -math.inf
+        self._last_step = (0.0, 0.0)  # the time that the clock was stepped to, and by how much
         self._acted_at = self._answered_at = self.context.now
         self._stood_by = False
         self._took_over_at = self._aliases_mended = 0.0
@@ -71,20 +79,19 @@ class Engine:
     def reconfigure(self, config: Config) -> None:
         context, old = self.context, self.context.config
         context.config = config
-        budgets_changed = _budgets(config) != _budgets(old)
+        budgets_changed = limits_of(config) != limits_of(old)
         changed = [id for id, new in config.resources.items() if new != old.resources.get(id)]
         backoffs.clear(context, config.resources if budgets_changed else changed)
-        context.problems.clear()
+        context.drop_problems()
+        self._reservations_at = -math.inf
         self.observer.refresh()
         context.changed = True
 
     def step(self) -> float:
         """Does what is due, and returns when to call again at the latest."""
         context = self.context
-        if context.now < self._answered_at:  # the clock was set back
-            self._next_pass = self._jobs_at = -math.inf
-            self._acted_at = self._answered_at = context.now
-            self.observer.refresh()
+        if seconds := context.clock.catch_up():
+            self._follow_clock_step(seconds)
         if context.changed or context.now >= self._next_pass:
             context.changed = False
             try:
@@ -96,33 +103,82 @@ class Engine:
                 self.role = "no controller"
                 self._next_pass = context.now + _RETRY
             self._save()
-        next_read = self.observer.poll() if self._tenure else math.inf
+        next_read = self.observer.poll() if self._failover else math.inf
         return context.now if context.changed else min(self._next_pass, next_read)
 
     def take_charge(self) -> bool:
-        """False while the other controller of a pair is in charge."""
-        if not self.context.ports.slurm.in_charge():
+        """False while the other controller of a pair is in charge, or this daemon is blocked."""
+        context = self.context
+        if not context.ports.slurm.in_charge():
             if self.role != "standby":
-                self.context.tell("standby", "the other controller is in charge")
-            self.role, self._tenure, self.last = "standby", None, None
+                context.tell("standby", "the other controller is in charge")
+                context.problem(failover.SUBJECT, "")
+                context.memory.ledger = Ledger()
+            self.role, self._failover, self.last = "standby", None, None
             self._stood_by = True
             return False
         if self._stood_by:
-            self._stood_by, self._took_over_at = False, self.context.now
-        if not self._tenure or (self.role == "no controller" and self._tenure.overtaken()):
-            self._tenure = Tenure(self.context)
-            self.observer.refresh()
-        if self.role == "no controller" and self.context.now - self._answered_at > _LONG_OUTAGE:
+            self._stood_by, self._took_over_at = False, context.now
+        try:
+            self._read_shared_state()
+        except SharedError as error:
+            context.problem(failover.SUBJECT, str(error))
+            self.role = "blocked"
+            return False
+        context.problem(failover.SUBJECT, "")
+        if self.role in _INTERRUPTED and context.now - self._answered_at > _LONG_OUTAGE:
             # Nodes need a while to register and answer again.
-            self.context.memory.blind_until = self.context.now + self.context.config.sync.orphan_grace
+            context.memory.blind_until = context.now + context.config.sync.settle_time
         if self.role != "active":
-            self.context.memory.slurm_since = self.context.now
+            context.memory.slurm_since = context.now
         self.role = "active"
         return True
+
+    def _read_shared_state(self) -> None:
+        """Takes over what the last daemon left, unless this one already has."""
+        ports = self.context.ports
+        settings = ports.slurm.settings()
+        if self._failover and self.role in _INTERRUPTED and self._failover.overtaken():
+            self._failover = None
+        hosts = controllers.configured(settings)
+        if self._failover and hosts == self._controller_hosts:
+            return
+        store = ports.shared(settings)
+        confirmed = any(request.kind == "confirm_move" for request, _ in self._requests)
+        if difference := store.admit(settings, confirmed):
+            raise SharedError(
+                f"this looks like a copy of the controller, since {difference}. Nothing is launched or "
+                "terminated. If the controller has moved here, run `slurm-burst confirm-move`"
+            )
+        self._controller_hosts = hosts
+        if not self._failover:
+            self._failover = Failover(self.context, store)
+            self._reservations_at = -math.inf
+            self.observer.refresh()
+
+    def _follow_clock_step(self, seconds: float) -> None:
+        context = self.context
+        context.tell(
+            "clock", f"the clock was set {'forward' if seconds > 0 else 'back'} by {span(abs(seconds))}"
+        )
+        shift_timers(context.memory, seconds)
+        self._next_pass = self._jobs_at = self._tidied_at = self._reservations_at = -math.inf
+        self._acted_at, self._answered_at = self._acted_at + seconds, self._answered_at + seconds
+        self._took_over_at = shifted(self._took_over_at, seconds)
+        self.observer.refresh()
+        if seconds < 0 and self._failover:
+            # If this undoes a step forward, the clock was wrong for all the time between the two.
+            stepped_to, ahead = self._last_step
+            wrong_since = stepped_to - 1 if abs(ahead + seconds) < SMALLEST_STEP else math.inf
+            self._failover.ledger.set_back(-seconds, after=min(wrong_since, context.now))
+        self._last_step = (context.now, seconds)
 
     def decide(self) -> Pass:
         """Reads Slurm and plans, and changes nothing outside this process."""
         context, memory, slurm = self.context, self.context.memory, self.context.ports.slurm
+        if self._failover:
+            self._failover.ledger.update()
+        self._read_reservations()
         now, nodes = context.now, slurm.nodes()
         memory.silent = {
             name: memory.silent.get(name, now)
@@ -141,7 +197,7 @@ class Engine:
         world = World(
             now, context.config, context.mark, memory, nodes, read_jobs, review, self._aliases_lost_at(nodes)
         )
-        if review or (self._has_monthly_budget() and self._someone_wakes(world)):
+        if review or (has_monthly_limit(context.config) and self._someone_wakes(world)):
             busy = (node for node in world.nodes.values() if node.busy)
             memory.needed_until = {node.name: needed_until(now, world.jobs_on(node)) for node in busy}
         if review:
@@ -155,16 +211,13 @@ class Engine:
         return Pass(world, decided, jobs, context.now - now)
 
     def close(self) -> None:
-        if self._tenure and self.role == "active":
-            self._tenure.accrue()
-            self._tenure.checkpoint(force=True)
-        self._save()
+        self._save(last=True)
 
     @property
     def idle(self) -> bool:
         """Nothing is left to do until Slurm or an admin asks."""
         memory = self.context.memory
-        if self.role == "standby":
+        if self.role in ("standby", "blocked"):
             return True
         if not self.last or self._requests or self.last.plan.actions:
             return False
@@ -173,6 +226,7 @@ class Engine:
             memory.launches
             or memory.requeues
             or memory.groups
+            or any(losses.delays(self.context.now) for losses in memory.losses.values())
             or (self.last.plan.set_aside and not memory.paused)
             or any(
                 t.node not in static or not t.registered_at or t.retired for t in memory.instances.values()
@@ -184,14 +238,12 @@ class Engine:
     def _pass(self) -> None:
         context = self.context
         if self.take_charge():
-            assert self._tenure
             pending = list(self._requests)
             for request, _ in pending:
                 try:
                     requests.apply(context, request)
                 except HostlistError as error:
                     context.tell("request", f"ignored a {request.kind} request: {error}", level="warning")
-            self._tenure.accrue()
             done = self.decide()
             # A change that Slurm keeps refusing is no reason to hurry.
             if done.plan.actions and done.plan.actions != (self.last and self.last.plan.actions):
@@ -202,18 +254,24 @@ class Engine:
             context.memory.failed_boots = (
                 {name: failed[name] for name in waking if name in failed} if failed else {}
             )
+            self._notices.after_pass(done.plan.pairs)
             execute(context, done.plan.actions, self._save)
-            context.problem("planning", "; ".join(map(repr, done.plan.errors)))
+            context.problem("planning", "; ".join(dict.fromkeys(map(repr, done.plan.errors))))
+            for fault in done.plan.errors:
+                context.trace("planning failed", fault)
             self._firewalls.after_pass(done.plan.pairs)
             self._tidy()
             for listener in self.on_pass:
                 listener(done)
             self._next_pass = context.now + self._rest(done)
         else:
-            pending = list(self._requests)
+            # An admin's order waits for a block to end. What a hook asked for will show in Slurm's state.
+            pending = [each for each in self._requests if self.role == "standby" or each[0].from_hook]
             self._next_pass = context.now + _RETRY
-        self._answered_at = context.now
-        del self._requests[: len(pending)]
+        if self.role != "blocked":
+            self._answered_at = context.now
+        handled = set(map(id, pending))
+        self._requests = [each for each in self._requests if id(each) not in handled]
         self._save()
         for _, acknowledge in pending:
             acknowledge()
@@ -244,6 +302,16 @@ class Engine:
             active = any(map(may_be_shunned, self.last.plan.pairs.values()))
         return min(_JOBS_INTERVAL, 6 * self.context.config.sync.interval) if active else math.inf
 
+    def _read_reservations(self) -> None:
+        context = self.context
+        if context.now - self._reservations_at >= _RESERVATIONS_INTERVAL:
+            try:
+                context.memory.reservations = dict(context.ports.slurm.reservations())
+                self._reservations_at = context.now
+            except SlurmError:
+                # If Slurm is down, the read of its nodes reports that. Otherwise only reservations wait.
+                context.memory.reservations = None
+
     def _aliases_lost_at(self, nodes: Mapping[str, Node]) -> float:
         """Asked after the read of the nodes, so that the gate lets no job go across an unseen restart."""
         ours = self.context.config.resource_of
@@ -252,9 +320,6 @@ class Engine:
         # A backup takes over long after it started.
         lost_at = started_at and max(started_at, self._took_over_at)
         return 0.0 if lost_at == self._aliases_mended else lost_at
-
-    def _has_monthly_budget(self) -> bool:
-        return any(budget.per_month is not None for budget in _budgets(self.context.config))
 
     @staticmethod
     def _someone_wakes(world: World) -> bool:
@@ -266,8 +331,12 @@ class Engine:
             housekeeping.forget_old(self.context)
             self.observer.forget_ended()
 
-    def _save(self) -> None:
+    def _save(self, last: bool = False) -> None:
         context, journal = self.context, self.context.ports.journal
+        if self._failover and self.role == "active":
+            self._failover.checkpoint(force=last)
+        elif self._failover:
+            self._failover.ledger.update()  # not shared: the other controller may be in charge
         try:
             journal.save(context.memory)
             context.problem("journal", "")
@@ -277,5 +346,3 @@ class Engine:
         if journal.damage:
             context.tell("journal", journal.damage, level="error")
             journal.damage = ""
-        if self._tenure and self.role == "active":
-            self._tenure.checkpoint()

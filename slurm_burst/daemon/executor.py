@@ -6,8 +6,9 @@ from dataclasses import replace
 from functools import partial
 from typing import TypeVar, cast
 
-from slurm_burst.backends.types import Cause, Instance, Location, Refusal, Status
-from slurm_burst.daemon import backoffs, launching
+from slurm_burst.backends.interface import Backend
+from slurm_burst.backends.types import Cause, CloudError, Instance, Location, Refusal, Status
+from slurm_burst.daemon import backoffs, launching, tracking
 from slurm_burst.daemon.context import Context
 from slurm_burst.daemon.slurm_writer import SlurmWriter
 from slurm_burst.plan import actions as act
@@ -37,6 +38,11 @@ def execute(context: Context, actions: Iterable[act.Action], save: Callable[[], 
     _register(context, of(act.Registered))
     newly_retired = _retire(context, of(act.Retire))
     _follow(context, of(act.Follow))
+    for count in of(act.CountLosses):
+        if count.losses:
+            memory.losses[str(count.job)] = count.losses
+        else:
+            memory.losses.pop(str(count.job), None)
     _forget(context, of(act.Forget))
     for unshield in of(act.Unshield):
         del memory.shielded[unshield.job]
@@ -65,6 +71,7 @@ def execute(context: Context, actions: Iterable[act.Action], save: Callable[[], 
     writer.change_nodes(of(act.ChangeNode))
     writer.allow_requeue(of(act.AllowRequeue), False)
     writer.bind(of(act.Bind))
+    writer.hold(of(act.HoldJob))
     writer.start_jobs(of(act.StartJobAfter))
     writer.reserve(of(act.Reserve))
     writer.comment([comment for comment in of(act.Comment) if comment.job.batch])
@@ -166,12 +173,10 @@ def _forget(context: Context, actions: Sequence[act.Forget]) -> None:
     memory = context.memory
     nodes = []
     for action in actions:
-        tracked = memory.instances.pop(action.id)
-        memory.terminations.pop(action.id, None)
+        tracked = tracking.forget(context, action.id)
         if tracked.halted_at:
             memory.buried[action.id] = context.now
             memory.vacated.add(tracked.node)
-        context.ports.journal.close_instance(replace(tracked, halted_at=tracked.halted_at or context.now))
         nodes.append(tracked.node)
     if nodes:
         context.tell("gone", f"{counted(len(nodes), 'instance')} gone", nodes)
@@ -190,20 +195,38 @@ def _terminate(context: Context, ids: Iterable[str]) -> None:
         context.tell(
             "terminate", f"{text}: {group[0].retired}" if len(group) == 1 else text, (t.node for t in group)
         )
-        work = partial(lambda batch, backend: backend.terminate(batch), instances)
-        context.call(location, work, partial(_terminated, context, instances))
+        work = partial(_terminate_if_ours, instances, context.mark.owner)
+        context.call(location, work, partial(_terminated, context, location, instances))
+
+
+def _terminate_if_ours(
+    instances: Sequence[Instance], owner: str, backend: Backend
+) -> tuple[list[Instance], dict[str, Refusal]]:
+    """Returns those that turn out not to be ours, and the refusals for the others."""
+    try:
+        # An admin may have removed the tags since the last listing.
+        seen = backend.look_up(instances)
+    except CloudError:
+        seen = list(instances)  # a cloud that cannot be read must not keep instances billing
+    foreign = {instance.id: instance for instance in seen if instance.owner != owner}
+    return list(foreign.values()), backend.terminate([i for i in instances if i.id not in foreign])
 
 
 def _terminated(
-    context: Context, instances: Sequence[Instance], answer: dict[str, Refusal] | Refusal
+    context: Context,
+    location: Location,
+    instances: Sequence[Instance],
+    answer: tuple[list[Instance], dict[str, Refusal]] | Refusal,
 ) -> None:
     memory = context.memory
+    if not isinstance(answer, Refusal):
+        tracking.track(context, location, answer[0])
     told: dict[str, list[str]] = defaultdict(list)
     for instance in instances:
         tracked, last = memory.instances.get(instance.id), memory.terminations.get(instance.id)
         if not tracked or not last:
             continue
-        refusal = answer if isinstance(answer, Refusal) else answer.get(instance.id)
+        refusal = answer if isinstance(answer, Refusal) else answer[1].get(instance.id)
         memory.terminations[instance.id] = replace(
             last, asked_at=context.now, refused=bool(refusal), answered=True
         )
@@ -231,6 +254,7 @@ def _delete_group(context: Context, action: act.DeleteGroup) -> None:
             context.memory.groups.pop(key, None)
         else:
             context.memory.groups[key] = context.now + _GROUP_RETRY
-        context.problem(f"removing placement groups in {action.location}", answer.words if answer else "")
+        subject = f"removing placement groups in {action.location}"
+        context.problem(subject, answer.words if answer else "", about=action.location)
 
     context.call(action.location, lambda backend: backend.delete_group(action.name), done)

@@ -4,6 +4,7 @@ Registering takes only a connection from the node, so Slurm gives jobs to a node
 """
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
@@ -52,8 +53,9 @@ class FirewallChecks:
         ports = self._context.ports
         default = int(ports.slurm.settings()["SlurmdPort"])
         targets = [(pair.node.address, pair.node.port or default) for pair in pairs]
-        ports.runner.submit(partial(ports.try_ports, targets), partial(self._probed, pairs, targets))
-        self._probing = True
+        with suppress(RuntimeError):  # the host is out of threads, so the next pass tries again
+            ports.runner.submit(partial(ports.try_ports, targets), partial(self._probed, pairs, targets))
+            self._probing = True
 
     def _probed(self, pairs: Sequence[Pair], targets: Sequence[tuple[str, int]], errors: list[str]) -> None:
         context = self._context

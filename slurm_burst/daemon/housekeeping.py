@@ -20,18 +20,26 @@ def forget_old(context: Context) -> None:
         if backoff.source in config.sources and now - backoff.until < config.sync.max_backoff
     }
     # What a launch that was given up has made by now shows in a listing, and goes as an orphan.
+    known = memory.listed | memory.unusable
     memory.launches = {
         token: launch
         for token, launch in memory.launches.items()
-        if not (0 < launch.abandoned_at < now - _SETTLING_TIME / 2 and launch.location in memory.listed)
+        if not (0 < launch.abandoned_at < now - _SETTLING_TIME / 2 and launch.location in known)
     }
+    memory.groups = {key: due for key, due in memory.groups.items() if key[0] not in memory.unusable}
     in_use = {source.location for source in config.sources.values()}
+    if in_use <= memory.listed and not memory.uncounted:
+        keys = {*config.sources, *(tracked.instance.source for tracked in memory.instances.values())}
+        memory.recipes = {key: recipe for key, recipe in memory.recipes.items() if key in keys}
     in_use |= {tracked.location for tracked in memory.instances.values()}
     in_use |= {launch.location for launch in memory.launches.values()}
     in_use |= {location for location, _ in memory.groups}
-    memory.locations = {
-        location: at
-        for location, at in memory.locations.items()
-        if location in in_use or location not in memory.listed or at > settled
-    }
+    for location, at in list(memory.locations.items()):
+        if location in known - in_use - memory.uncounted and at <= settled:
+            del memory.locations[location]
+            context.drop_problems(about=location)
+            if location in memory.unusable:
+                memory.unusable.remove(location)
+                text = f"stopped listing {location} with old credentials, which no longer work"
+                context.tell("location", text, level="warning")
     context.ports.journal.prune(now - config.sync.history)

@@ -6,6 +6,7 @@ from functools import partial
 
 from slurm_burst.backends.interface import Backend, LaunchRequest
 from slurm_burst.backends.types import Cause, Instance, LaunchResult, Offering, Refusal, Status
+from slurm_burst.core.backoff import doubled
 from slurm_burst.daemon import backoffs
 from slurm_burst.daemon.context import Context
 from slurm_burst.daemon.tracking import discovered, track
@@ -178,7 +179,7 @@ def _draw(context: Context, launch: Launch, count: int) -> None:
 def _slow_down(context: Context, launch: Launch) -> None:
     bucket, now = context.memory.buckets[launch.location], context.now
     if launch.started_at >= bucket.throttled_at:
-        pause = min(2**bucket.strikes, _LONGEST_THROTTLE_PAUSE)
+        pause = doubled(1, bucket.strikes, _LONGEST_THROTTLE_PAUSE)
         bucket = replace(bucket, throttled_at=now, strikes=bucket.strikes + 1, pause_until=now + pause)
     source = context.config.sources.get(launch.source)
     if source and bucket.strikes > 2 and source.limits().burst < float("inf"):

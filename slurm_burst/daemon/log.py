@@ -3,7 +3,8 @@
 import os
 import sys
 import syslog
-from traceback import format_exc
+from contextlib import suppress
+from traceback import format_exception
 
 import structlog
 from structlog.typing import EventDict, Processor
@@ -38,6 +39,11 @@ def log(event: Event) -> None:
         pass  # the log's disk is full, which the journal's problem already reports
 
 
+def log_traceback(what: str, error: Exception) -> None:
+    with suppress(OSError):
+        structlog.get_logger().error(what, exc_info=error)
+
+
 def _stderr_is_journald() -> bool:
     """Whether systemd's variable names our stderr. A process that writes elsewhere may have inherited it."""
     stream = os.fstat(sys.stderr.fileno())
@@ -46,7 +52,8 @@ def _stderr_is_journald() -> bool:
 
 def _render_for_journald(logger: object, level: str, fields: EventDict) -> str:
     """Puts the priority before every line, since journald makes an entry of each. It adds the time itself."""
-    message, traceback = fields.pop("event"), format_exc() if fields.pop("exc_info", False) else ""
+    message, error = fields.pop("event"), fields.pop("exc_info", None)
+    traceback = "".join(format_exception(sys.exc_info()[1] if error is True else error)) if error else ""
     first = " ".join([message, *(f"{key}={value}" for key, value in fields.items())])
     priority = _PRIORITIES.get(level, syslog.LOG_ERR)
     return "\n".join(f"<{priority}>{line}" for line in f"{first}\n{traceback}".splitlines())

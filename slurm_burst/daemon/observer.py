@@ -15,6 +15,7 @@ from slurm_burst.backends.types import Cause, Health, Instance, Listing, Locatio
 from slurm_burst.daemon import backoffs
 from slurm_burst.daemon.context import Context
 from slurm_burst.daemon.tracking import fill_in_prices, track
+from slurm_burst.plan.fitting import address_kind
 from slurm_burst.plan.memory import Catalog, Tracked
 from slurm_burst.text import counted, printable
 
@@ -29,7 +30,6 @@ _PRICES_LIFE = 3600
 _GROUPS_INTERVAL = 600
 _CONSOLE_INTERVAL = 10
 _EXTRA_LOOK_UPS = 4
-_CANNOT_LIST = "cannot list instances: "
 _FAILED_LINE = re.compile(r"slurm-burst: FAILED: (.*)")
 
 
@@ -41,6 +41,7 @@ class Observer:
         self._failed: set[Key] = set()
         self._absent: dict[Location, set[str]] = defaultdict(set)
         self._asked: dict[Location, dict[str, float]] = defaultdict(dict)  # when a look-up was first needed
+        self._unlistable: set[Location] = set()
         self._next = math.inf
         self.foreign: dict[Location, int] = {}  # live instances with our cluster name and another owner
 
@@ -52,6 +53,7 @@ class Observer:
     def refresh(self) -> None:
         """Read everything again soon."""
         self._finished.clear()
+        self._asked.clear()
 
     def poll(self) -> float:
         """Starts the reads that are due, and returns when the next one is."""
@@ -91,8 +93,25 @@ class Observer:
         self._running.add(key)
         self._context.call(location, work, finish)
 
-    def _report(self, subject: str, result: object) -> None:
-        self._context.problem(subject, result.words if isinstance(result, Refusal) else "")
+    def _report(self, subject: str, location: Location, result: object) -> None:
+        self._problem(subject, location, result.words if isinstance(result, Refusal) else "")
+
+    def _report_source(self, subject: str, source: Source, result: object) -> None:
+        failed = isinstance(result, Refusal) and source.key in self._context.config.sources
+        text = result.words if failed and isinstance(result, Refusal) else ""
+        self._context.problem(
+            f"{subject}{source.queue}/{source.resource} in {source.title}", text, source.key
+        )
+
+    def _problem(self, subject: str, location: Location, text: str) -> None:
+        """Accounts in one region share their subjects, so the text says which it is."""
+        context = self._context
+        if text:
+            known = {*context.memory.locations, *(s.location for s in context.config.sources.values())}
+            if any(other.place == location.place and other != location for other in known):
+                access = ", ".join(f"{key} {value}" for key, value in location.access)
+                text += f" (with {access or 'the default credentials'})"
+        context.problem(subject, text, about=location)
 
     # Offerings and prices
 
@@ -115,7 +134,7 @@ class Observer:
 
     def _got_offerings(self, source: Source, asked_at: float, result: list[Offering] | Refusal) -> None:
         context = self._context
-        self._report(f"{source.queue}/{source.resource} in {source.title}", result)
+        self._report_source("", source, result)
         old = context.memory.catalogs.get(source.key)
         context.changed = True
         if isinstance(result, Refusal):
@@ -132,7 +151,7 @@ class Observer:
 
     def _got_prices(self, source: Source, result: dict[Offering, float] | Refusal) -> None:
         context, memory = self._context, self._context.memory
-        self._report(f"prices for {source.queue}/{source.resource} in {source.title}", result)
+        self._report_source("prices for ", source, result)
         if not (old := memory.catalogs.get(source.key)):
             return
         found = old.prices if isinstance(result, Refusal) else tuple(map(result.get, old.offerings))
@@ -158,12 +177,16 @@ class Observer:
         was_whole = location in memory.listed
         memory.listed.discard(location)
         if isinstance(result, Refusal):
-            context.problem(str(location), _CANNOT_LIST + result.words)
+            self._problem(str(location), location, f"cannot list instances: {result.words}")
+            self._unlistable.add(location)
+            self._give_up_if_replaced(location, result)
             return
-        if context.problems.get(str(location), "").startswith(_CANNOT_LIST):
+        memory.unusable.discard(location)
+        if location in self._unlistable:
+            self._unlistable.remove(location)
             backoffs.forgive_outage(context, location)
         zones = ", ".join(sorted(result.unreachable_zones))
-        context.problem(str(location), zones and f"cannot list instances in {zones}")
+        self._problem(str(location), location, zones and f"cannot list instances in {zones}")
         if not zones:
             memory.listed.add(location)
             context.changed |= not was_whole
@@ -186,6 +209,22 @@ class Observer:
             )
             context.tell("foreign", f"{text} name; they are left alone", level="warning")
         self.foreign[location] = foreign
+
+    def _give_up_if_replaced(self, location: Location, refusal: Refusal) -> None:
+        """A location that has left the config may never answer again, as when its credentials have moved."""
+        context, memory = self._context, self._context.memory
+        in_config = {source.location for source in context.config.sources.values()}
+        if location in in_config:
+            return
+        # If the config reaches the same account in another way, its listing has taken over what still runs.
+        replaced = any(other.place == location.place for other in in_config & memory.listed)
+        left = [t.instance for t in memory.instances.values() if t.location == location]
+        if replaced or (refusal.cause is Cause.MISCONFIGURED and not left):
+            memory.unusable.add(location)
+            if context.now >= memory.blind_until:
+                track(context, location, [replace(instance, status=Status.MISSING) for instance in left])
+                context.changed |= location in memory.uncounted
+                memory.uncounted.discard(location)
 
     def _poll_look_up(self, location: Location, instances: Sequence[Tracked]) -> None:
         """Follows, by id, the instances that something waits for and those that a listing left out."""
@@ -226,8 +265,8 @@ class Observer:
             return status is Status.ENDING or bool(termination and termination.answered)
         if tracked.bound_at or not tracked.node:
             return False
-        source = self._context.config.sources.get(tracked.instance.source)
-        return (source.address if source else "private") not in tracked.instance.addresses
+        kind = address_kind(self._context.config, self._context.memory, tracked.instance)
+        return kind not in tracked.instance.addresses
 
     def _got_instances(self, location: Location, result: list[Instance] | Refusal) -> None:
         if not isinstance(result, Refusal):
@@ -237,7 +276,7 @@ class Observer:
     def _poll_health(self, location: Location, instances: Sequence[Tracked]) -> None:
         interval = max(self._context.config.sync.health_interval, 6 * len(instances) / _LISTED_PER_SECOND)
         if not instances:
-            self._report(f"health checks in {location}", None)
+            self._report(f"health checks in {location}", location, None)
         elif self._due(("health", location), interval):
             running = [t.instance for t in instances if t.instance.status is Status.RUNNING and not t.retired]
             if running:
@@ -247,7 +286,7 @@ class Observer:
     def _got_health(
         self, location: Location, asked: list[Instance], result: dict[str, Health] | Refusal
     ) -> None:
-        self._report(f"health checks in {location}", result)
+        self._report(f"health checks in {location}", location, result)
         if isinstance(result, Refusal):
             return
         known, well = self._context.memory.instances, Health()
@@ -319,6 +358,6 @@ class Observer:
             and any(source.location == location for source in resource.sources)
             for resource in context.config.resources.values()
         ):
-            self._report(f"placement groups in {location}", result)
+            self._report(f"placement groups in {location}", location, result)
         for name in () if isinstance(result, Refusal) else result:
-            context.memory.groups.setdefault((location, name), context.now + context.config.sync.orphan_grace)
+            context.memory.groups.setdefault((location, name), context.now + context.config.sync.settle_time)

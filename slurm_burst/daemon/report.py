@@ -9,6 +9,7 @@ from contextlib import suppress
 from typing import Any
 
 from slurm_burst import hostlist
+from slurm_burst.core.money.budget import in_scope, limits_of
 from slurm_burst.daemon.engine import Engine, Pass
 from slurm_burst.daemon.post import Post
 from slurm_burst.files import write_atomically
@@ -107,9 +108,9 @@ class Reporter:
         self.due = math.inf
         if version == self._published:
             with suppress(OSError):
-                if now - self._published_at > _HEARTBEAT:
+                if abs(now - self._published_at) > _HEARTBEAT:
                     os.utime(self._post.state_dir / STATUS_NAME)
-        elif running and now < earliest:
+        elif running and self._published_at <= now < earliest:
             self.due = earliest
         else:
             self.latest = self._status(running)
@@ -143,7 +144,7 @@ class Reporter:
         memory, config, last = context.memory, context.config, engine.last
         counts = _count_states(last.plan.pairs.values() if last else ())
         billing = [tracked for tracked in memory.instances.values() if not tracked.halted_at]
-        problems = dict(context.problems)
+        problems, spent = dict(context.problems), memory.ledger.spent(context.now)
         if stuck := [tracked for tracked in billing if tracked.stuck]:
             problems["termination"] = (
                 f"{counted(len(stuck), 'instance')}, such as {stuck[0].id}: {stuck[0].stuck}"
@@ -196,11 +197,11 @@ class Reporter:
                 scope: {
                     "per_hour": sum(t.price or 0 for t in billing if scope in ("", t.queue)),
                     "unpriced_instances": sum(t.price is None for t in billing if scope in ("", t.queue)),
-                    "this_month": memory.spent.get(scope, 0) if scope else sum(memory.spent.values()),
+                    "this_month": in_scope(spent, scope),
                     "budget_per_hour": budget.per_hour,
                     "budget_per_month": budget.per_month,
                 }
-                for scope, budget in [("", config.budget), *((n, q.budget) for n, q in config.queues.items())]
+                for scope, budget in limits_of(config).items()
             },
             "recent_errors": [
                 {"at": event.at, "text": without_jobs(event.text), "nodes": self._public_nodes(event)}

@@ -6,7 +6,6 @@ from contextlib import ExitStack, closing, suppress
 from functools import partial
 from pathlib import Path
 
-import structlog
 from pydantic import TypeAdapter, ValidationError
 
 from slurm_burst import handover
@@ -17,11 +16,11 @@ from slurm_burst.daemon import wiring
 from slurm_burst.daemon.address_list import AddressList
 from slurm_burst.daemon.engine import Engine, Pass
 from slurm_burst.daemon.enquiries import Enquiries
-from slurm_burst.daemon.ledger import Ledger
 from slurm_burst.daemon.metrics import Exporter
 from slurm_burst.daemon.post import Post
 from slurm_burst.daemon.report import Reporter
 from slurm_burst.daemon.requests import Request
+from slurm_burst.daemon.run_recorder import RunRecorder
 from slurm_burst.daemon.systemd import Readiness, notify
 from slurm_burst.errors import BurstError
 from slurm_burst.files import write_atomically
@@ -69,7 +68,7 @@ class Service:
         self._enquiries = Enquiries(post.state_dir)
         self._exporter = Exporter(self._engine, lambda: self._reporter.latest) if config.metrics else None
         self._engine.on_pass.append(AddressList(self._engine.context).update)
-        self._engine.on_pass.append(Ledger(self._engine.context).note)
+        self._engine.on_pass.append(RunRecorder(self._engine.context).note)
         self._engine.context.problem("config", complaint)
 
     def run(self, once: bool) -> None:
@@ -89,10 +88,10 @@ class Service:
 
     def _loop(self, once: bool, readiness: Readiness) -> None:
         engine, post = self._engine, self._post
-        busy_at = answered_at = time.time()
+        busy_at = answered_at = time.monotonic()
         self._collect_requests()
         while not (self._stopping or post.asked_to_stand_down) and post.keep():
-            due = time.time() + 1
+            due = engine.context.now + 1
             try:
                 if self._reloading or self._config_is_behind():
                     self._reload()
@@ -102,20 +101,20 @@ class Service:
                 engine.context.problem("daemon", "")
             except Exception as error:
                 # A restart would meet the same fault, and status should show it.
-                structlog.get_logger().exception("the pass failed")
+                engine.context.trace("the pass failed", error)
                 engine.context.problem("daemon", repr(error))
             notify(f"WATCHDOG=1\nSTATUS={self._reporter.publish()}")
             if self._reporter.latest["daemon"]["role"] != "starting":
                 readiness.announce()
-            now = time.time()
+            now = time.monotonic()
             if once and not self._threads.pending and (not engine.context.changed or engine.role != "active"):
                 return
             busy_at = busy_at if engine.idle else now
             answered_at = answered_at if engine.role == "no controller" else now
             if post.detached and (now - busy_at > _LINGER or now - answered_at > _ORPHANED) and self._leave():
                 return
-            limit = min(self._reporter.due, now + (1 if post.detached else _HEARTBEAT))
-            if post.wait(min(due, limit) - now):
+            rest = min(due, self._reporter.due) - engine.context.now
+            if post.wait(min(rest, 1 if post.detached else _HEARTBEAT)):
                 engine.context.changed = True
                 self._collect_requests()
 

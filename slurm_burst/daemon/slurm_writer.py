@@ -68,6 +68,11 @@ class SlurmWriter:
         if jobs := {action.job.id: action.job for action in actions}:
             self._try(partial(self._slurm.requeue, list(jobs.values())))
 
+    def hold(self, actions: Sequence[act.HoldJob]) -> None:
+        for why, group in _grouped(actions, lambda action: action.why).items():
+            if self._try(partial(self._slurm.hold, [action.job for action in group])):
+                self._context.tell("held", why, jobs=(action.job.id for action in group), level="warning")
+
     def unbind(self, actions: Sequence[act.Unbind]) -> None:
         if actions:
             self._try(partial(self._slurm.unbind, [action.node for action in actions]))
@@ -109,11 +114,14 @@ class SlurmWriter:
 
     def reserve(self, actions: Sequence[act.Reserve]) -> None:
         for action in actions:
-            name = "slurm-burst-" + action.resource.replace("/", "-")
-            if self._try(
-                partial(self._slurm.reserve, name, action.nodes, action.start), f"reservation {name}"
-            ):
-                self._context.memory.reserved[action.resource] = action.start
+            name, wanted, known = action.name, action.reservation, self._context.memory.reservations
+            nodes, start = (sorted(wanted.nodes), wanted.start) if wanted else ([], 0.0)
+            if self._try(partial(self._slurm.reserve, name, nodes, start), f"reservation {name}"):
+                assert known is not None
+                if wanted:
+                    known[name] = wanted
+                else:
+                    del known[name]
 
     def comment(self, actions: Sequence[act.Comment]) -> None:
         last = {action.job.id: action for action in actions}

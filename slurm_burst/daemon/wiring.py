@@ -16,7 +16,7 @@ from slurm_burst.backends.registry import open_backend
 from slurm_burst.backends.types import Location, Mark
 from slurm_burst.config.model import Config
 from slurm_burst.daemon.context import Ports
-from slurm_burst.daemon.log import log
+from slurm_burst.daemon.log import log, log_traceback
 from slurm_burst.daemon.tcp import try_ports
 from slurm_burst.journal import consoles
 from slurm_burst.journal.shared import SharedFiles
@@ -76,16 +76,17 @@ class _Backends:
 def real_ports(
     config: Config, config_path: str, journal: Journal, runner: Threads, dry_run: bool = False
 ) -> Ports:
-    slurm = connect(config, config_path)
     return Ports(
-        slurm=slurm,
+        slurm=connect(config, config_path),
         backend=_Backends(),
-        shared=lambda: SharedFiles(slurm.settings(), config.state_dir, read_only=dry_run),
+        shared=lambda settings: SharedFiles(settings, config.state_dir, read_only=dry_run),
         journal=journal,
         runner=runner,
         clock=time.time,
+        steady_clock=time.monotonic,
         new_token=lambda: str(uuid.uuid4()),
         log=(lambda event: None) if dry_run else log,
+        log_traceback=log_traceback,
         save_console=(lambda *_: "no file") if dry_run else partial(consoles.save, config.state_dir),
         try_ports=try_ports,
     )

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from slurm_burst import hostlist
 from slurm_burst.errors import BurstError
+from slurm_burst.journal import migrations
 from slurm_burst.journal.events import JOURNAL_NAME, Event
 
 LEVELS = ("info", "warning", "error")
@@ -26,8 +27,9 @@ def reading(state_dir: Path) -> Iterator[sqlite3.Connection]:
         path.stat()
         if not readable(state_dir):
             raise BurstError(f"{path} holds every user's jobs, so only root and SlurmUser may read it")
-        with closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True)) as db:
+        with closing(migrations.open_read_only(path)) as db:
             db.execute("BEGIN")
+            migrations.require_current(db, path)
             yield db
     except FileNotFoundError as error:
         raise BurstError(

@@ -1,6 +1,6 @@
--- Format 1. A change to this file or to a stored record needs a migration in store.py.
+-- Format 1. This file never changes: later formats are reached through migrations.py.
 
--- The daemon's working memory: one JSON record of plan.memory per row.
+-- The daemon's working memory: one JSON record of records.py per row.
 CREATE TABLE memory (
     kind TEXT NOT NULL,
     key TEXT NOT NULL,

@@ -1,38 +1,57 @@
-"""The little that belongs to the Slurm cluster rather than to one host: kept in its StateSaveLocation.
+"""What belongs to the Slurm cluster rather than to one host, kept in its StateSaveLocation.
 
 A controller pair shares that directory, and a cluster whose config was copied from another's does not.
 """
 
 import hashlib
+import json
 import os
 import re
 import secrets
-from collections.abc import Mapping
-from contextlib import suppress
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import TypeAdapter
 
 from slurm_burst.backends.types import Location
+from slurm_burst.core.money.ledger import CarriedSpend
 from slurm_burst.errors import BurstError
 from slurm_burst.files import write_atomically
+from slurm_burst.journal import controllers
+from slurm_burst.journal.lifetimes import InstanceRow
+from slurm_burst.journal.records import StoredLocation, convert
+
+FORMAT = 2
+_LEDGER_MONTHS = 2
+
+
+class SharedError(BurstError):
+    """The shared files cannot be read or written just now."""
 
 
 @dataclass(frozen=True)
 class Shared:
+    """What the daemon in charge leaves for the next one."""
+
     journal: str = ""  # the id of the journal whose daemon acted last
     paused: str = ""
-    spent: dict[str, float] = field(default_factory=dict)  # by queue, in the month of `spent_through`
-    spent_through: float = 0.0
+    saved_at: float = 0.0
     locations: tuple[Location, ...] = ()
-
-
-_CODEC = TypeAdapter(Shared)
+    last_seen: Mapping[str, float] = field(default_factory=dict)  # when each instance was last seen to run
+    recipes: Mapping[str, str] = field(default_factory=dict)  # by source key
+    carried: CarriedSpend = field(default_factory=CarriedSpend)
 
 
 class SharedStore(Protocol):
+    """The shared state. Each method raises SharedError if it cannot be reached."""
+
+    def admit(self, settings: Mapping[str, str], confirmed: bool = False) -> str:
+        """Why this host may not act for the cluster, or "". An admin's confirmation admits it for good."""
+
     def owner(self) -> str:
         """The id that marks this cluster's instances. Made on first use."""
 
@@ -40,8 +59,48 @@ class SharedStore(Protocol):
 
     def save(self, shared: Shared) -> None: ...
 
+    def lifetimes(self) -> dict[str, InstanceRow]:
+        """By id, the latest row of each instance of this month and the last."""
+
+    def add_lifetimes(self, rows: Sequence[InstanceRow], now: float) -> None: ...
+
+
+@dataclass
+class _StoredShared:
+    """shared.json, in format 2. A field may be added if it has a default."""
+
+    format: int
+    journal: str = ""
+    paused: str = ""
+    saved_at: float = 0.0
+    locations: tuple[StoredLocation, ...] = ()
+    last_seen: Mapping[str, float] = field(default_factory=dict)
+    recipes: Mapping[str, str] = field(default_factory=dict)
+    # Format 1's running total, as of the upgrade.
+    spent: Mapping[str, float] = field(default_factory=dict)
+    spent_through: float = 0.0
+
+
+def _from_format_1(document: dict[str, Any]) -> dict[str, Any]:
+    """Format 1 was saved at `spent_through`, and has no number."""
+    return {**document, "format": 2, "saved_at": document.get("spent_through", 0.0)}
+
+
+_MIGRATIONS = {1: _from_format_1}
+_SHARED, _ROW = TypeAdapter(_StoredShared), TypeAdapter(InstanceRow)
+
+
+def _read(path: Path) -> bytes | None:
+    """The file's content, or None if it surely does not exist."""
+    try:
+        return path.read_bytes()
+    except FileNotFoundError:
+        return None
+
 
 class SharedFiles:
+    """The shared state as files in StateSaveLocation/slurm-burst."""
+
     def __init__(self, settings: Mapping[str, str], state_dir: Path, read_only: bool = False) -> None:
         self._directory = Path(settings["StateSaveLocation"]) / "slurm-burst"
         self._read_only = read_only
@@ -54,37 +113,110 @@ class SharedFiles:
         identity = hashlib.sha256(repr([settings.get(key) for key in keys]).encode()).hexdigest()[:12]
         self._owner_files = (self._directory / "owner", state_dir / f"owner-{identity}")
 
+    def admit(self, settings: Mapping[str, str], confirmed: bool = False) -> str:
+        with self._reporting("keep the list of controllers in"):
+            stored, here = _read(self._directory / "controllers.json"), controllers.this_host(settings)
+            known = controllers.decode(stored) if stored is not None else None
+            if known is not None and not confirmed and (difference := controllers.difference(known, here)):
+                return difference
+            if (updated := controllers.including(known or [], here, settings)) != known:
+                self._write("controllers.json", controllers.encode(updated))
+        return ""
+
     def owner(self) -> str:
-        try:
-            found = [
-                path.read_text("ascii", "replace").strip() for path in self._owner_files if path.exists()
-            ]
+        with self._reporting("keep the cluster's id in"):
+            texts = (_read(path) for path in self._owner_files)
+            found = [text.decode("ascii", "replace").strip() for text in texts if text is not None]
             valid = [text for text in found if re.fullmatch("[0-9a-f]{12}", text)]
             if found and not valid:
-                raise BurstError(f"{self._owner_files[0]} is damaged; put in it an instance's owner tag")
+                raise SharedError(f"{self._owner_files[0]} is damaged; put in it an instance's owner tag")
             owner = valid[0] if valid else secrets.token_hex(6)
             if found != [owner, owner] and not self._read_only:
-                self._directory.mkdir(exist_ok=True)
-                write_atomically(self._owner_files[0], f"{owner}\n".encode(), durable=True)
+                self._write("owner", f"{owner}\n".encode())
                 with suppress(OSError):
                     write_atomically(self._owner_files[1], f"{owner}\n".encode())
-        except OSError as error:
-            fix = "run as SlurmUser, on the controller"
-            raise BurstError(f"cannot keep the cluster's id in {self._directory}: {error}; {fix}") from error
         return owner
 
     def load(self) -> Shared:
-        try:
-            return _CODEC.validate_json((self._directory / "shared.json").read_bytes())
-        except FileNotFoundError:
-            return Shared()
-        except (OSError, ValidationError):
-            return Shared(journal="unknown")
+        with self._reporting("read shared.json in"):
+            text = _read(self._directory / "shared.json")
+            if text is None:
+                return Shared()
+            try:
+                stored = _SHARED.validate_python(self._migrated(text))
+            except ValueError:
+                self._write("shared.json.damaged", text)
+                return Shared(journal="unknown")
+        locations = tuple(convert(each, Location) for each in stored.locations)
+        carried = CarriedSpend(stored.spent_through, stored.spent)
+        return convert(stored, Shared, locations=locations, carried=carried)
 
     def save(self, shared: Shared) -> None:
+        locations = tuple(convert(each, StoredLocation) for each in shared.locations)
+        spent = {"spent": shared.carried.by_queue, "spent_through": shared.carried.through}
+        stored = convert(shared, _StoredShared, format=FORMAT, locations=locations, **spent)
+        with self._reporting("write to"):
+            self._write("shared.json", _SHARED.dump_json(stored))
+
+    def lifetimes(self) -> dict[str, InstanceRow]:
+        rows = {}
+        with self._reporting("read the ledger in"):
+            for path in self._ledger_files():
+                for line in filter(None, path.read_bytes().splitlines()):
+                    with suppress(ValueError):  # torn by a crash
+                        row = _ROW.validate_json(line)
+                        rows[row.id] = row
+        return rows
+
+    def add_lifetimes(self, rows: Sequence[InstanceRow], now: float) -> None:
+        if self._read_only:
+            return
+        path = self._directory / time.strftime("ledger-%Y-%m.jsonl", time.gmtime(now))
+        with self._reporting("write to"):
+            self._directory.mkdir(exist_ok=True)
+            files = self._ledger_files()
+            # Later rows must be in later files, also after the clock is set back.
+            with max([path, *files]).open("ab") as file:
+                os.fchmod(file.fileno(), 0o600)  # a row can name a job
+                # A line break comes first, so that a torn line spoils no other.
+                file.write(b"".join(b"\n" + _ROW.dump_json(row) for row in rows))
+            for old in files[:-_LEDGER_MONTHS]:
+                old.unlink()
+
+    def _ledger_files(self) -> list[Path]:
+        try:
+            # A glob would take a failed read for an empty directory.
+            paths = self._directory.iterdir()
+            return sorted(path for path in paths if re.fullmatch(r"ledger-\d{4}-\d\d\.jsonl", path.name))
+        except FileNotFoundError:
+            return []
+
+    def _migrated(self, text: bytes) -> dict[str, Any]:
+        """The document in the current format. Raises ValueError if it is damaged."""
+        document = json.loads(text)
+        found = document.get("format", 1) if isinstance(document, dict) else None
+        if not isinstance(found, int) or found < 1:
+            raise ValueError("it has no format")
+        if found > FORMAT:
+            raise SharedError(
+                f"{self._directory}/shared.json has format {found}, from a newer slurm-burst, and this one "
+                f"reads up to format {FORMAT}. It is left as it is. Upgrade this controller too"
+            )
+        if found < FORMAT:
+            self._write(f"shared.json.format-{found}", text)
+        for number in range(found, FORMAT):
+            document = _MIGRATIONS[number](document)
+        return dict(document)
+
+    def _write(self, name: str, data: bytes) -> None:
         if not self._read_only:
-            try:
-                self._directory.mkdir(exist_ok=True)
-                write_atomically(self._directory / "shared.json", _CODEC.dump_json(shared), durable=True)
-            except OSError as error:
-                raise BurstError(f"cannot write to {self._directory}: {error}") from error
+            self._directory.mkdir(exist_ok=True)
+            write_atomically(self._directory / name, data, durable=True)
+
+    @contextmanager
+    def _reporting(self, doing: str) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            fix = "; run as SlurmUser, on the controller" * isinstance(error, PermissionError)
+            raise SharedError(f"cannot {doing} {self._directory}: {error}{fix}") from error

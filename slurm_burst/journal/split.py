@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from slurm_burst import hostlist
+from slurm_burst.core.money.ledger import cost_of
 
 HOUR, DAY = 3600, 86400
 PARTS = ("jobs", "boot", "idle", "failed")
@@ -33,6 +34,10 @@ class Amount:
     cost: float = 0.0  # of the priced seconds
     seconds: float = 0.0
     unpriced: float = 0.0  # seconds
+
+    @staticmethod
+    def of(price: float | None, seconds: float) -> "Amount":
+        return Amount(cost_of(price, seconds), seconds, seconds if price is None else 0)
 
     def add(self, cost: float, seconds: float, unpriced: float) -> None:
         self.cost += cost
@@ -84,7 +89,7 @@ def split(db: sqlite3.Connection, start: float, end: float) -> dict[Item, Amount
         else:
             shares = _share(queue, since, until, registered_at, runs.get(node, []))
         for item, seconds in shares:
-            amounts[item].add((price or 0) * seconds / HOUR, seconds, seconds if price is None else 0)
+            amounts[item].add(*Amount.of(price, seconds))
     return amounts
 
 

@@ -1,42 +1,28 @@
 """The journal's one writer."""
 
+import itertools
 import sqlite3
 import uuid
 from collections import deque
-from collections.abc import Callable
-from contextlib import closing
+from collections.abc import Callable, Sequence
+from contextlib import closing, suppress
 from importlib.resources import files
 from pathlib import Path
-from typing import Any
-
-from pydantic import TypeAdapter, ValidationError
+from typing import Any, TypeVar
 
 from slurm_burst import hostlist
-from slurm_burst.errors import BurstError
+from slurm_burst.journal import lifetimes, migrations
 from slurm_burst.journal.events import Event
-from slurm_burst.plan.memory import Backoff, Breaker, Catalog, Launch, Memory, Requeue, Tracked
+from slurm_burst.journal.migrations import JournalError
+from slurm_burst.journal.records import CODECS
+from slurm_burst.plan.memory import Memory
+from slurm_burst.text import counted
 
-FORMAT = 1
+T = TypeVar("T")
+
 _MAX_EVENTS = 5_000_000
 _UNWRITTEN_LIMIT = 50_000
-_KINDS = {
-    "instances": Tracked,
-    "launches": Launch,
-    "backoffs": Backoff,
-    "breakers": Breaker,
-    "requeues": Requeue,
-    "catalogs": Catalog,
-    "shielded": float,
-}
-# An offering without a window closes at infinity, which plain JSON cannot hold.
-_CODECS: dict[str, TypeAdapter[Any]] = {
-    kind: TypeAdapter(list[record], config={"ser_json_inf_nan": "constants"})  # type: ignore[valid-type]
-    for kind, record in _KINDS.items()
-}
-
-
-class JournalError(BurstError):
-    pass
+_SIDE_FILES = ("-wal", "-shm")
 
 
 def _is_damage(error: Exception) -> bool:
@@ -45,33 +31,44 @@ def _is_damage(error: Exception) -> bool:
 
 
 class Journal:
-    """With no path it lives in memory."""
+    """The working state, the history and the ledger, in SQLite. With no path it lives in memory."""
 
     def __init__(self, path: Path | None) -> None:
         self._path = path
         self._db: sqlite3.Connection | None = None
         self._inode = 0
-        self._saved: dict[str, dict[str, Any]] = {kind: {} for kind in _KINDS}
+        self._saved: dict[str, dict[str, Any]] = {kind: {} for kind in CODECS}
         self._events: deque[Event] = deque(maxlen=_UNWRITTEN_LIMIT)
         self._writes: deque[Callable[[sqlite3.Connection], object]] = deque(maxlen=_UNWRITTEN_LIMIT)
         self.id = uuid.uuid4().hex
-        self.damage = ""  # what was wrong with a file that had to be replaced
+        self.damage = ""  # what had to be dropped or replaced, until it has been reported
+        self.has_gaps = False  # some working records could not be read
+        self.times_made = 0  # rises when an empty journal is made, as after the file is deleted
 
     def load(self) -> Memory:
+        """The working state. Raises JournalError for a format that is newer, or that fails to migrate."""
         try:
             return self._read(self._open())
-        except (sqlite3.Error, ValidationError, OSError) as error:
-            if isinstance(error, ValidationError) or _is_damage(error):
+        except (sqlite3.Error, OSError) as error:
+            if _is_damage(error):
                 self._set_aside(error)
             return Memory()
 
     def load_copy_of(self, path: Path) -> Memory:
-        """Reads another journal's memory without touching it."""
+        """Reads another journal's working state without touching it."""
         try:
-            with closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True)) as db:
+            with closing(migrations.open_read_only(path)) as db:
+                migrations.require_current(db, path)
                 return self._read(db)
-        except (sqlite3.Error, ValidationError):
+        except sqlite3.Error:
             return Memory()
+
+    def query(self, read: Callable[[sqlite3.Connection], T]) -> T:
+        """The result of `read` on what has been saved so far."""
+        try:
+            return read(self._open())
+        except (sqlite3.Error, OSError) as error:
+            raise JournalError(f"cannot read the journal {self._path}: {error}") from error
 
     def add(self, event: Event) -> None:
         self._events.append(event)
@@ -80,9 +77,9 @@ class Journal:
         """Runs it within the next save."""
         self._writes.append(statement)
 
-    def close_instance(self, tracked: Tracked) -> None:
-        """The last word on one that leaves memory."""
-        self.write(lambda db: db.execute(_UPSERT_INSTANCE, _history_row(tracked)))
+    def write_lifetimes(self, rows: Sequence[lifetimes.InstanceRow]) -> None:
+        """Saves the rows of instances that have no working record. Those of the others follow from it."""
+        self.write(lambda db: lifetimes.write(db, rows))
 
     def prune(self, before: float) -> None:
         def delete(db: sqlite3.Connection) -> None:
@@ -100,17 +97,18 @@ class Journal:
         try:
             db = self._open()
             with db:
-                for kind in _KINDS:
-                    self._save_kind(db, kind, getattr(memory, kind))
                 for event in self._events:
                     _insert_event(db, event)
                 for statement in self._writes:
                     statement(db)
+                # Last, since a working record is newer than any queued row of the same instance.
+                for kind in CODECS:
+                    self._save_kind(db, kind, getattr(memory, kind))
         except (sqlite3.Error, OSError) as error:
             if _is_damage(error):
                 self._set_aside(error)
             raise JournalError(f"cannot write the journal {self._path}: {error}") from error
-        self._saved = {kind: dict(getattr(memory, kind)) for kind in _KINDS}
+        self._saved = {kind: dict(getattr(memory, kind)) for kind in CODECS}
         self._events.clear()
         self._writes.clear()
 
@@ -123,21 +121,30 @@ class Journal:
         saved = self._saved[kind]
         changed = {key: record for key, record in records.items() if saved.get(key) is not record}
         if changed:
-            rows = ((kind, key, _CODECS[kind].dump_json([r]).decode()[1:-1]) for key, r in changed.items())
+            rows = ((kind, key, CODECS[kind].encode(r)) for key, r in changed.items())
             db.executemany("INSERT OR REPLACE INTO memory VALUES (?, ?, ?)", rows)
             if kind == "instances":
-                db.executemany(_UPSERT_INSTANCE, map(_history_row, changed.values()))
+                lifetimes.write(db, map(lifetimes.row_of, changed.values()))
         if dropped := saved.keys() - records.keys():
             db.executemany("DELETE FROM memory WHERE kind = ? AND key = ?", ((kind, key) for key in dropped))
 
     def _read(self, db: sqlite3.Connection) -> Memory:
-        memory = Memory()
-        for kind, codec in _CODECS.items():
-            rows = dict(db.execute("SELECT key, record FROM memory WHERE kind = ?", (kind,)))
-            records = codec.validate_json(f"[{','.join(rows.values())}]")
-            getattr(memory, kind).update(zip(rows, records, strict=True))
+        memory, unreadable = Memory(), []
+        self._saved = {kind: {} for kind in CODECS}
+        for kind, codec in CODECS.items():
+            records = getattr(memory, kind)
+            query = "SELECT key, CAST(record AS BLOB) FROM memory WHERE kind = ?"
+            for key, text in db.execute(query, (kind,)):
+                try:
+                    records[key] = codec.decode(text)
+                except ValueError:
+                    unreadable.append(kind)
+                # The next save deletes the row of a record that is not in memory.
+                self._saved[kind][key] = records.get(key)
         (self.id,) = db.execute("SELECT key FROM memory WHERE kind = 'journal'").fetchone() or (self.id,)
-        self._saved = {kind: dict(getattr(memory, kind)) for kind in _KINDS}
+        if unreadable:
+            self.has_gaps, kinds = True, ", ".join(dict.fromkeys(unreadable))
+            self.damage = f"dropped {counted(len(unreadable), 'unreadable record')} ({kinds}) of the journal"
         return memory
 
     def _open(self) -> sqlite3.Connection:
@@ -146,10 +153,14 @@ class Journal:
             return self._db
         self.close()
         if path:
-            if not path.exists():
-                self._remove_side_files(path)
-            # It holds every user's jobs.
-            path.touch(0o600)
+            if path.exists():
+                # Even to open and close a journal for writing can change its file.
+                with suppress(sqlite3.OperationalError), closing(migrations.open_read_only(path)) as db:
+                    migrations.format_of(db, path)
+            else:
+                for suffix in _SIDE_FILES:
+                    Path(f"{path}{suffix}").unlink(missing_ok=True)
+                path.touch(0o600)  # it holds every user's jobs
             self._inode = path.stat().st_ino
         db = sqlite3.connect(path or ":memory:", timeout=2)
         try:
@@ -161,47 +172,25 @@ class Journal:
         return db
 
     def _prepare(self, db: sqlite3.Connection) -> None:
-        (found,) = db.execute("PRAGMA user_version").fetchone()
-        if found > FORMAT:
-            raise JournalError(f"{self._path} has format {found}, from a newer slurm-burst; upgrade this one")
+        found = migrations.format_of(db, self._path)
         db.execute("PRAGMA journal_mode = WAL")
         # A power cut may lose the last moments, which the instances' tags make up for.
         db.execute("PRAGMA synchronous = NORMAL")
         if not found:
             schema = files(__package__).joinpath("schema.sql").read_text("utf-8")
             stamp = f"INSERT INTO memory VALUES ('journal', '{self.id}', '{{}}')"
-            db.executescript(f"BEGIN; {schema}; {stamp}; PRAGMA user_version = {FORMAT}; COMMIT")
-            self._saved = {kind: {} for kind in _KINDS}
+            db.executescript(f"BEGIN; {schema}; {stamp}; PRAGMA user_version = 1; COMMIT")
+            self._saved = {kind: {} for kind in CODECS}
+            self.times_made += 1
+        migrations.migrate(db, self._path, keep_copy=bool(found))
 
     def _set_aside(self, error: Exception) -> None:
         self.close()
         if self._path:
-            self._path.replace(f"{self._path}.damaged")
-            self.damage = f"{self._path} was damaged ({str(error)[:200]}) and is kept as {self._path}.damaged"
-
-    @staticmethod
-    def _remove_side_files(path: Path) -> None:
-        for suffix in ("-wal", "-shm"):
-            Path(f"{path}{suffix}").unlink(missing_ok=True)
-
-
-# An instance that is found again after a takeover has forgotten its past; the history has not.
-_UPSERT_INSTANCE = """
-INSERT INTO instances VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE SET
-    node = coalesce(nullif(excluded.node, ''), node), resource = excluded.resource,
-    price = coalesce(excluded.price, price), bound_at = coalesce(bound_at, excluded.bound_at),
-    registered_at = coalesce(registered_at, excluded.registered_at),
-    ended_at = excluded.ended_at, why_ended = excluded.why_ended
-"""
-
-
-def _history_row(tracked: Tracked) -> tuple[object, ...]:
-    instance, location = tracked.instance, tracked.location
-    return (
-        *(instance.id, tracked.node, tracked.resource, location.cloud, location.region, instance.zone),
-        *(instance.type, instance.capacity, tracked.price, tracked.since, tracked.bound_at or None),
-        *(tracked.registered_at or None, tracked.halted_at or None, tracked.retired),
-    )
+            names = (f"{self._path}.damaged" + f"-{number}" * (number > 1) for number in itertools.count(1))
+            kept = next(name for name in names if not Path(name).exists())
+            self._path.replace(kept)
+            self.damage = f"{self._path} was damaged ({str(error)[:200]}) and is kept as {kept}"
 
 
 def _insert_event(db: sqlite3.Connection, event: Event) -> None:

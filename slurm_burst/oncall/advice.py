@@ -49,6 +49,11 @@ _BOOT = (
     ),
 )
 _LAUNCH = (
+    (
+        r"lost a node \d+ times",
+        "the job may be what kills its nodes, as by using up memory: `slurm-burst console NODE` may tell; "
+        "`scontrol release JOB` ends a hold",
+    ),
     (r"launches are paused", "an admin paused launches: `slurm-burst unpause` ends that"),
     (r"a budget needs a price", "set the source's price_per_hour, or list the type in price_table"),
     (r"budget of .* per hour", "it starts when other instances end, or when an admin raises budget.per_hour"),

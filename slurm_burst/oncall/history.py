@@ -1,4 +1,4 @@
-"""What the journal knows of one job or node, cut down to what the viewer may see."""
+"""What the journal knows of one job, node or instance, cut down to what the viewer may see."""
 
 import re
 import sqlite3
@@ -6,18 +6,21 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from slurm_burst import hostlist
-from slurm_burst.journal import reader
+from slurm_burst.journal import lifetimes, reader
 from slurm_burst.journal.costs import Period
 from slurm_burst.journal.events import Event
-from slurm_burst.journal.split import JobKey
+from slurm_burst.journal.split import Amount, JobKey
 from slurm_burst.oncall.privacy import Viewer
 
-JOB_ID = re.compile(r"([0-9]{1,10})(?:_([0-9]{1,10}))?")
+# Also an array task such as 12_3, or a part of a heterogeneous job such as 45+1.
+JOB_ID = re.compile(r"([0-9]{1,10})(?:_([0-9]{1,10})|\+([0-9]{1,3}))?")
 NODE_NAME = re.compile(r"\w[\w.-]{0,127}", re.ASCII)
 _RUNS = 20
 _EVENTS = 300
 _INSTANCES = 3
 _PORT_DELAY = 15
+# On a quiet cluster, the daemon may see what ended a run this much later.
+_CAUSE_DELAY = 70
 # While a job waits for its nodes, these are part of its story though they name no job.
 _OF_A_BOOT = ("bound", "registered", "boot failed", "console", "retired")
 
@@ -32,7 +35,9 @@ class History:
     state: str = ""
     last_submitted_at: float = 0.0
     cost: list[float] | None = None  # an Amount
-    instance: str = ""
+    instance: str = ""  # a node's present one
+    ended: str = ""  # of an instance that was asked for by its id: how it ended, or "" while it runs
+    is_instance: bool = False
 
     def add(self, at: float, kind: str, text: str, nodes: str = "", level: str = "info") -> None:
         self.steps.append({"at": at, "level": level, "kind": kind, "text": text, "nodes": nodes})
@@ -41,19 +46,25 @@ class History:
 def look_up(db: sqlite3.Connection, subject: str, viewer: Viewer, now: float) -> History:
     """What is hidden looks the same as what never was."""
     if match := JOB_ID.fullmatch(subject):
-        history = _of_job(db, int(match[1]), match[2], viewer, now)
+        history = _of_job(db, int(match[1]), match[2], int(match[3] or 0), viewer, now)
+    elif viewer.sees("nodes"):
+        history = _of_instance(db, subject, viewer, now) or _of_node(db, subject, viewer)
     else:
-        history = _of_node(db, subject, viewer) if viewer.sees("nodes") else History()
+        history = History()
     history.steps.sort(key=lambda step: step["at"])
     return history
 
 
-def _of_job(db: sqlite3.Connection, id: int, task: str | None, viewer: Viewer, now: float) -> History:
+def _of_job(
+    db: sqlite3.Connection, id: int, task: str | None, part: int, viewer: Viewer, now: float
+) -> History:
+    """The parts of a heterogeneous job have consecutive ids, and its events name the first."""
     cursor = db.cursor()
     cursor.row_factory = sqlite3.Row
     which = "array_id = :id AND array_task = :task AND array_task != ''" if task else "job = :id"
     runs = cursor.execute(
-        f"SELECT * FROM runs WHERE {which} ORDER BY submitted_at DESC LIMIT {_RUNS}", {"id": id, "task": task}
+        f"SELECT * FROM runs WHERE {which} ORDER BY submitted_at DESC LIMIT {_RUNS}",
+        {"id": id + part, "task": task},
     ).fetchall()
     if not runs or not viewer.sees("jobs", runs[0]["user"]):
         return History()
@@ -62,7 +73,7 @@ def _of_job(db: sqlite3.Connection, id: int, task: str | None, viewer: Viewer, n
     history = History(user=last["user"], state=last["state"], last_submitted_at=last["submitted_at"])
     history.add(job.born, "submitted", "submitted")
     since = reader.event_before(db, job.born)
-    events = reader.find_events(db, since, subjects=[f"job:{job.id}"], limit=_EVENTS)
+    events = reader.find_events(db, since, subjects={f"job:{job.id}", f"job:{job.id - part}"}, limit=_EVENTS)
     own: set[str] = set()
     for run in runs:
         if run["born"] == job.born:
@@ -70,6 +81,7 @@ def _of_job(db: sqlite3.Connection, id: int, task: str | None, viewer: Viewer, n
             own.update(nodes)
             events |= _boot_events(db, run, nodes, now)
             events |= _port_events(db, run, nodes, now)
+            events |= _loss_events(db, run, nodes, now)
             _add_run(history, run, events)
     for _, event in sorted(events.items()):
         nodes_named = hostlist.fold(name for name in event.nodes if name in own)
@@ -97,6 +109,16 @@ def _port_events(db: sqlite3.Connection, run: sqlite3.Row, nodes: list[str], now
     return {id: event for id, event in found.items() if event.kind == "port"}
 
 
+def _loss_events(db: sqlite3.Connection, run: sqlite3.Row, nodes: list[str], now: float) -> dict[int, Event]:
+    """What took its nodes from a run that was cut short."""
+    if not run["started_at"] or run["state"] not in ("RUNNING", "REQUEUED", "NODE_FAIL"):
+        return {}
+    until = (run["ended_at"] or now) + _CAUSE_DELAY
+    after, through = reader.event_before(db, run["started_at"]), reader.event_before(db, until)
+    found = reader.find_events(db, after, through, (f"node:{name}" for name in nodes), ("warning",), _EVENTS)
+    return {id: event for id, event in found.items() if event.kind == "notice"}
+
+
 def _add_run(history: History, run: sqlite3.Row, events: dict[int, Event]) -> None:
     history.add(run["allocated_at"], "allocated", "Slurm gave it nodes", run["nodes"])
     start, end = run["started_at"], run["ended_at"]
@@ -107,22 +129,44 @@ def _add_run(history: History, run: sqlite3.Row, events: dict[int, Event]) -> No
     if end:
         state = {"REQUEUED": "requeued", "UNKNOWN": "last seen; Slurm forgot it while no daemon ran"}
         text = state.get(run["state"], f"ended: {run['state']}")
-        history.add(max(end + 0.999, start or 0), "ended", text)
+        history.add(
+            max(end + 0.999, start or 0), "back in queue" if run["state"] == "REQUEUED" else "ended", text
+        )
+
+
+def _of_instance(db: sqlite3.Connection, id: str, viewer: Viewer, now: float) -> History | None:
+    row = lifetimes.find(db, id)
+    if not row:
+        return None
+    history = History(instance=_described(row), is_instance=True)
+    if row.ended_at:
+        history.ended = viewer.shown(row.why_ended) or "no daemon saw why"
+    history.cost = list(Amount.of(row.price, (row.ended_at or now) - row.launched_at))
+    history.add(row.launched_at, "launch", "launched", row.node)
+    if row.node and viewer.sees("events"):
+        # The node's events are this instance's until the node gets its next one.
+        query = "SELECT min(launched_at) FROM instances WHERE node = ? AND launched_at > ?"
+        (next_at,) = db.execute(query, (row.node, row.launched_at)).fetchone()
+        after, through = reader.event_before(db, row.launched_at), reader.event_before(db, next_at or now)
+        for event in reader.find_events(db, after, through, [f"node:{row.node}"], limit=_EVENTS).values():
+            history.add(event.at, event.kind, viewer.shown(event.text), level=event.level)
+            if event.kind == "gone":
+                break
+    return history
+
+
+def _described(row: lifetimes.InstanceRow) -> str:
+    rate = "price unknown" if row.price is None else f"{row.price:g} per hour"
+    return f"{row.id}, {row.type} {row.capacity} in {row.cloud} {row.zone}, {rate}"
 
 
 def _of_node(db: sqlite3.Connection, name: str, viewer: Viewer) -> History:
     history = History()
-    instances = db.execute(
-        "SELECT launched_at, ended_at, id, type, capacity, cloud, zone, price FROM instances WHERE node = ?"
-        f" ORDER BY launched_at DESC LIMIT {_INSTANCES}",
-        (name,),
-    ).fetchall()
-    if instances and instances[0][1] is None:
-        id, type, capacity, cloud, zone, price = instances[0][2:]
-        rate = "price unknown" if price is None else f"{price:g} per hour"
-        history.instance = f"{id}, {type} {capacity} in {cloud} {zone}, {rate}"
+    instances = lifetimes.latest_of_node(db, name, _INSTANCES)
+    if instances and instances[0].ended_at is None:
+        history.instance = _described(instances[0])
     if viewer.sees("events"):
-        since = reader.event_before(db, instances[-1][0] - 1) if len(instances) == _INSTANCES else 0
+        since = reader.event_before(db, instances[-1].launched_at - 1) if len(instances) == _INSTANCES else 0
         for event in reader.find_events(db, since, subjects=[f"node:{name}"], limit=_EVENTS).values():
             history.add(event.at, event.kind, viewer.shown(event.text), level=event.level)
     return history

@@ -1,4 +1,4 @@
-"""Tells the story of a job or a node: what Slurm shows now, how it came to that, and what to do."""
+"""Tells the story of a job, node or instance: its state now, how it came to that, and what to do."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -19,6 +19,8 @@ from slurm_burst.status import DOWN, STATUS_NAME, read_status
 from slurm_burst.text import clock_time, printable
 
 _STEPS = 16
+# However long the story, these show each run and what ended it.
+_OF_A_RUN = ("started", "notice", "requeued", "back in queue", "held", "ended")
 _WAITING_FOR_NODES = ("Resources", "ReqNodeNotAvail", "Nodes required", "Priority", "None", "BeginTime")
 _NEXT_TRY = "; next try "
 
@@ -26,12 +28,14 @@ _NEXT_TRY = "; next try "
 def tell(slurm: Slurm, state_dir: Path, subject: str, whole: bool = False) -> list[str]:
     is_job = bool(JOB_ID.fullmatch(subject))
     if not is_job and not NODE_NAME.fullmatch(subject):
-        raise BurstError(f"{subject[:60]!r} is neither a job id, such as 12 or 12_3, nor one node's name")
+        raise BurstError(
+            f"{subject[:60]!r} is neither a job id, such as 12, 12_3 or 12+1, nor one node or instance"
+        )
     notes = []
     jobs: list[Job] = []
     node, history = None, History()
     try:
-        jobs, node = (slurm.job(subject), None) if is_job else ([], slurm.node(subject))
+        jobs, node = (slurm.job(subject.partition("+")[0]), None) if is_job else ([], slurm.node(subject))
     except SlurmError as error:
         notes.append(f"Slurm does not tell its present state: {error}")
     try:
@@ -39,7 +43,7 @@ def tell(slurm: Slurm, state_dir: Path, subject: str, whole: bool = False) -> li
     except BurstError as error:
         notes.append(f"this is only what Slurm shows: {error}")
     if not (jobs or node or history.steps or history.instance):
-        what = f"job {subject} that you may see" if is_job else f"node {subject}"
+        what = f"job {subject} that you may see" if is_job else f"node or instance {subject}"
         raise BurstError(
             "; ".join([f"there is no {what}, in Slurm or in the history of cloud nodes", *notes])
         )
@@ -47,12 +51,17 @@ def tell(slurm: Slurm, state_dir: Path, subject: str, whole: bool = False) -> li
         notes += (f"{key}: {text}" for key, text in status["problems"].items() if key in ("daemon", "Slurm"))
     if is_job:
         lines = _tell_job(slurm, subject, jobs, history, whole)
+    elif history.is_instance:
+        lines = _tell_instance(subject, history, whole)
     else:
         lines = _tell_node(subject, node, history, whole)
     return [*lines, *(_field("Note", note) for note in notes)]
 
 
 def _tell_job(slurm: Slurm, id: str, jobs: list[Job], history: History, whole: bool) -> Iterator[str]:
+    first, _, part = id.partition("+")
+    if part:
+        jobs = [job for job in jobs if job.id == int(first) + int(part) and job.het_id]
     job = next((job for job in jobs if str(job.id) == id), jobs[0] if jobs else None)
     if job and history.steps and _is_another(job, history):
         history = History()
@@ -61,7 +70,9 @@ def _tell_job(slurm: Slurm, id: str, jobs: list[Job], history: History, whole: b
         yield printable(f"Job {id} of {job.user} in {','.join(job.partitions)} is {state}.")
     else:
         yield printable(f"Job {id} of {history.user} was last {history.state}.")
-    if len(jobs) > 1:
+    if len(jobs) > 1 and jobs[0].het_id:
+        yield _field("Parts", f"{len(jobs)}; ask about {jobs[0].het_id}+N for one")
+    elif len(jobs) > 1:
         states = Counter(each.state for each in jobs if each.state != "PENDING")
         tasks = [f"{count} {state}" for state, count in states.items()]
         tasks += ["more PENDING"] * any(each.state == "PENDING" for each in jobs)
@@ -85,13 +96,26 @@ def _tell_job(slurm: Slurm, id: str, jobs: list[Job], history: History, whole: b
     elif state != "COMPLETED":
         if reason := reason or _last_trouble(history, ("requeued", "boot failed", "refused", "port")):
             yield from _verdict("Trouble", reason.partition(_NEXT_TRY)[0])
-    if history.cost:
-        yield _field("Cost", f"{money(Amount(*history.cost), 4)} (compute-only estimate)")
+    yield from _cost(history)
 
 
 def _is_another(job: Job, history: History) -> bool:
     """Job ids wrap."""
     return job.user != history.user or (not job.restarts and job.submitted_at != history.last_submitted_at)
+
+
+def _tell_instance(id: str, history: History, whole: bool) -> Iterator[str]:
+    yield f"Instance {id} {'has ended' if history.ended else 'exists'}."
+    yield _field("Instance", history.instance)
+    yield from _timeline(history, whole)
+    if history.ended:
+        yield from _verdict("Ended", history.ended)
+    yield from _cost(history)
+
+
+def _cost(history: History) -> Iterator[str]:
+    if history.cost:
+        yield _field("Cost", f"{money(Amount(*history.cost), 4)} (compute-only estimate)")
 
 
 def _tell_node(name: str, node: Node | None, history: History, whole: bool) -> Iterator[str]:
@@ -147,23 +171,54 @@ def _field(label: str, text: str) -> str:
     return f"{label + ':' if label else '':<12}{printable(text, 1000)}"
 
 
-def _timeline(history: History, whole: bool) -> Iterator[str]:
-    """Steps that are alike are shown once, where the last of them happened."""
+def _chapters(steps: list[dict[str, Any]]) -> list[tuple[bool, list[dict[str, Any]]]]:
+    """The steps in groups: one for each run, marked True, and one for the failed tries between two runs.
+
+    For a node, a run is the life of an instance that registered.
+    """
+    first, success = (
+        ("allocated", "started") if any(s["kind"] == "allocated" for s in steps) else ("launch", "registered")
+    )
+    tries: list[list[dict[str, Any]]] = [[]]
+    for step in steps:
+        if step["kind"] == first:
+            tries.append([])
+        tries[-1].append(step)
+    chapters: list[tuple[bool, list[dict[str, Any]]]] = []
+    for each in tries:
+        ran = any(step["kind"] == success for step in each)
+        if chapters and not ran and not chapters[-1][0]:
+            chapters[-1][1].extend(each)
+        else:
+            chapters.append((ran, each))
+    return chapters
+
+
+def _folded(steps: list[dict[str, Any]], ran: bool) -> list[tuple[dict[str, Any], int]]:
+    """Each kind of step once, where the last of them happened, with how often it did."""
     latest: dict[object, tuple[dict[str, Any], int]] = {}
-    for index, step in enumerate(history.steps):
-        if whole or (step["kind"] != "job" and step["text"] != "requeued"):
-            key = index if whole else gist(step["kind"], step["text"])
-            latest[key] = (step, latest.pop(key, (step, 0))[1] + 1)
-    steps = list(latest.values())
-    if not whole and len(steps) > _STEPS:
-        yield f"  ({len(steps) - _STEPS} earlier steps; --all shows them)"
-        steps = steps[-_STEPS:]
+    for step in steps:
+        if step["kind"] == "job" or (step["kind"] == "back in queue" and not ran):
+            continue
+        if step["kind"] == "requeued" and not ran:
+            # The step before it, and the verdict after, have the cloud's words.
+            step = step | {"text": ": ".join(step["text"].partition(_NEXT_TRY)[0].split(": ")[:3])}
+        key = gist(step["kind"], step["text"])
+        latest[key] = (step, latest.pop(key, (step, 0))[1] + 1)
+    return list(latest.values())
+
+
+def _timeline(history: History, whole: bool) -> Iterator[str]:
+    steps = [(step, 1) for step in history.steps]
+    if not whole:
+        folded = [(*each, ran) for ran, chapter in _chapters(history.steps) for each in _folded(chapter, ran)]
+        early = [(step, count) for step, count, ran in folded[:-_STEPS] if ran and step["kind"] in _OF_A_RUN]
+        steps = early + [(step, count) for step, count, _ in folded[-_STEPS:]]
+        if left_out := len(folded) - len(steps):
+            yield f"  ({left_out} earlier steps; --all shows them)"
     named = ""
     for step, count in steps:
         nodes = f" [{printable(step['nodes'], 80)}]" if step["nodes"] not in ("", named) else ""
         named = step["nodes"] or named
         text = printable(step["text"], 1000)
-        if step["kind"] == "requeued" and not whole:
-            # The step before it, and the verdict after, have the cloud's words.
-            text = ": ".join(text.partition(_NEXT_TRY)[0].split(": ")[:3])
         yield f"  {clock_time(step['at'])}  {text}{nodes}" + f" (and {count - 1} like it)" * (count > 1)

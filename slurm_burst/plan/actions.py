@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from slurm_burst.backends.types import Location
+from slurm_burst.core.jobs.losses import Losses
 from slurm_burst.plan.memory import Launch, Requeue
-from slurm_burst.slurm.types import Binding, Job, NodeChange
+from slurm_burst.slurm.types import Binding, Job, NodeChange, Reservation
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,9 +91,26 @@ class ChangeNode:
 
 @dataclass(frozen=True, slots=True)
 class Reserve:
-    resource: str
-    nodes: tuple[str, ...]
-    start: float
+    """Make or change one of our reservations, or with `reservation=None` delete it."""
+
+    name: str
+    reservation: Reservation | None
+
+
+@dataclass(frozen=True, slots=True)
+class CountLosses:
+    """Remember the nodes that a job has lost, or with `losses=None` forget them."""
+
+    job: int
+    losses: Losses | None
+
+
+@dataclass(frozen=True, slots=True)
+class HoldJob:
+    """Keep a pending job from starting until its user or an admin releases it."""
+
+    job: Job
+    why: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -153,6 +171,8 @@ Action = (
     | DeleteGroup
     | ChangeNode
     | Reserve
+    | CountLosses
+    | HoldJob
     | Follow
     | RequeueJob
     | AllowRequeue

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from slurm_burst.plan.actions import AbandonLaunch, Action, Bind, RepeatLaunch, Retire, Unbind
+from slurm_burst.plan.fitting import address_kind
 from slurm_burst.plan.pairs import Pair, Phase, Stage, names_stranger
 from slurm_burst.plan.world import World
 from slurm_burst.slurm.types import Binding
@@ -15,24 +16,26 @@ _PROMPT_FOR = 4
 def bind(world: World, pairs: Mapping[str, Pair]) -> Iterator[Action]:
     """A job's instances get their names only when it has them all. Until then they can be taken back."""
     complete: dict[int, bool] = {0: True}
-    for name, pair in pairs.items():
+
+    def bind_one(pair: Pair) -> Iterator[Action]:
         tracked = pair.tracked
-        if not tracked or pair.phase is not Phase.WAKING or pair.stage is not Stage.NEW:
-            continue
-        source = world.config.sources.get(tracked.instance.source)
-        address = tracked.instance.addresses.get(source.address if source else "private")
+        if not tracked or pair.phase is not Phase.WAKING:
+            return
+        kind = address_kind(world.config, world.memory, tracked.instance)
+        address = tracked.instance.addresses.get(kind)
         timeout = (pair.resource or world.config).boot_timeout
         if not address:
             if world.now - tracked.since > timeout:
-                kind = source.address if source else "private"
                 yield Retire(tracked.id, f"it had no {kind} address after {span(timeout)}", failed_boot=True)
-            continue
+            return
         if tracked.job not in complete:
             complete[tracked.job] = _has_all_instances(world, pairs, tracked.job)
         doubtful = world.blind and names_stranger(world, pair.node)
         if complete[tracked.job] and not doubtful:
             jobs = tuple(job.id for job in world.jobs_on(pair.node))
-            yield Bind(Binding(name, address, tracked.id, tracked.instance.type), jobs)
+            yield Bind(Binding(pair.node.name, address, tracked.id, tracked.instance.type), jobs)
+
+    yield from world.each((pair for pair in pairs.values() if pair.stage is Stage.NEW), bind_one)
 
 
 def _has_all_instances(world: World, pairs: Mapping[str, Pair], job_id: int) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from slurm_burst.config.model import Resource
-from slurm_burst.plan.budget import Charge, needed_until
+from slurm_burst.core.money.budget import Commitment, needed_until
 from slurm_burst.plan.demand import Demand
 from slurm_burst.plan.pairs import Pair, Phase, Stage
 from slurm_burst.plan.supply import LOADING, Delay, Obstacle, Offer, Supply, merge
@@ -15,7 +15,7 @@ LEFT_CONFIG = "it is no longer in the config; update slurm.conf with `slurm-burs
 
 
 class Chooser:
-    """One pass's choices. They share a purse, so they are made in turn."""
+    """One pass's choices. They share a budget, so they are made in turn."""
 
     def __init__(self, world: World, pairs: Mapping[str, Pair], supply: Supply) -> None:
         self._world, self._supply = world, supply
@@ -101,21 +101,21 @@ class Chooser:
         return replace(offer, offerings=tuple(o for o in offer.offerings if o.zone in zones))
 
     def _pay(self, offer: Offer, demand: Demand, until: float) -> Offer | Obstacle:
-        purse = self._supply.purse
-        charges = []
+        budget = self._supply.budget
+        commitments = []
         for pair in demand.wanting:
             assert pair.resource
-            if purse.covers(pair.resource.queue):
+            if budget.covers(pair.resource.queue):
                 own = (
                     pair.resource.name == offer.source.resource and pair.resource.queue == offer.source.queue
                 )
                 price = offer.price if own else self._first_price(pair.resource, offer)
-                end = purse.end_of(pair.resource, pair.node.name, until)
-                charges.append(Charge(pair.resource.queue, price or 0, end))
-        if objection := purse.objection(charges):
-            return Obstacle(Delay.POLICY, objection)
-        for charge in charges:
-            purse.add(charge)
+                end = budget.end_of(pair.resource, pair.node.name, until)
+                commitments.append(Commitment(pair.resource.queue, price or 0, end))
+        if exceeded := budget.exceeded_by(commitments):
+            return Obstacle(Delay.POLICY, exceeded)
+        for commitment in commitments:
+            budget.commit(commitment)
         return offer
 
     def _first_price(self, resource: Resource, beside: Offer) -> float | None:

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Mapping
 
 from slurm_burst.config.model import Resource
-from slurm_burst.plan.actions import Action, ChangeNode, Reserve, Unbind
-from slurm_burst.plan.budget import Charge
+from slurm_burst.core.money.budget import Commitment
+from slurm_burst.plan.actions import Action, ChangeNode, Unbind
 from slurm_burst.plan.choosing import LEFT_CONFIG
 from slurm_burst.plan.failing import our_reason
 from slurm_burst.plan.pairs import Pair, Phase, names_stranger
@@ -28,10 +28,12 @@ def _unsupplied(world: World, supply: Supply, resource: Resource) -> Obstacle | 
     for source in resource.sources:
         offer = supply.offer(source, 1)
         if isinstance(offer, Offer):
-            charge = Charge(resource.queue, offer.price or 0, supply.purse.end_of(resource, "", world.now))
-            if not (objection := supply.purse.objection([charge])):
+            until = supply.budget.end_of(resource, "", world.now)
+            if not (
+                exceeded := supply.budget.exceeded_by([Commitment(resource.queue, offer.price or 0, until)])
+            ):
                 return None
-            offer = Obstacle(Delay.POLICY, objection)
+            offer = Obstacle(Delay.POLICY, exceeded)
         found.append(offer)
     return merge(found)
 
@@ -44,15 +46,16 @@ def tend_idle_nodes(
     reasons |= {id: str(obstacle) for id, obstacle in blocked.items() if obstacle.delay is not Delay.BRIEF}
     witnesses = {r.witness: r.words for r in requeues if r.witness and r.retry_at > world.now}
     probes = _probes(world, pairs, supply)
-    for name, pair in pairs.items():
-        node, resource = pair.node, pair.resource
+
+    def tend(pair: Pair) -> Iterator[Action]:
+        name, node, resource = pair.node.name, pair.node, pair.resource
         if pair.phase not in _SWITCHED_OFF or set_by_admin(node):
-            continue
+            return
         if pair.tracked and not pair.tracked.halted_at:
             yield from _wait_for_instance(world, pair)
-            continue
+            return
         if pair.phase is Phase.STOPPING and not pair.tracked and names_stranger(world, node):
-            continue  # its instance was not seen to go, so SuspendTimeout runs its course
+            return  # its instance was not seen to go, so SuspendTimeout runs its course
         if pair.phase is Phase.OFF and _names_a_gone_instance(world, pair):
             yield Unbind(name)
         if not resource:
@@ -75,6 +78,8 @@ def tend_idle_nodes(
                 yield ChangeNode(name, "POWER_UP", "it probes whether the resource boots again")
             elif may_be_shunned(pair) and world.review_jobs and _is_wanted(world, pair):
                 yield ChangeNode(name, "IDLE", "jobs wait, and Slurm may have it as unavailable")
+
+    yield from world.each(pairs.values(), tend)
 
 
 def _names_a_gone_instance(world: World, pair: Pair) -> bool:
@@ -127,16 +132,3 @@ def _on_trial(pair: Pair) -> bool:
 
 def _is_wanted(world: World, pair: Pair) -> bool:
     return not pair.node.partitions.isdisjoint(world.waiting_partitions)
-
-
-def reserve_windows(world: World) -> Iterator[Action]:
-    """From the end of reserved capacity Slurm holds a reservation, so that no job runs into it."""
-    for id, resource in world.config.resources.items():
-        source = resource.sources[0]
-        catalog = world.memory.catalogs.get(source.key)
-        if not catalog:
-            continue
-        closes_at = max((o.closes_at for o in catalog.offerings), default=0.0) if source.windowed else 0.0
-        if world.memory.reserved.get(id) != closes_at:
-            nodes = tuple(name for name in resource.node_names if name in world.nodes) if closes_at else ()
-            yield Reserve(id, nodes, closes_at)

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from slurm_burst.plan.actions import Action, Follow, StartJobAfter
 from slurm_burst.plan.failing import comment
+from slurm_burst.plan.losses import losses_of
 from slurm_burst.plan.memory import Requeue
 from slurm_burst.plan.old_runs import OldRuns
 from slurm_burst.plan.supply import Obstacle
@@ -23,16 +24,18 @@ _WAITING_FOR_NODES = ("Resources", "ReqNodeNotAvail", "Nodes required", "Priorit
 
 
 def follow_requeues(world: World, held: Mapping[str, Obstacle], old_runs: OldRuns) -> Iterator[Action]:
-    for requeue in world.memory.requeues.values():
+
+    def follow_one(requeue: Requeue) -> Iterator[Action]:
         if requeue.settled:
             if world.now >= requeue.retry_at:
                 yield Follow(requeue.job, None)
-            continue
+            return
         job = world.jobs.get(requeue.job)
         if job is None or not (job.active or job.state in ("PENDING", "COMPLETING")):
             yield Follow(requeue.job, replace(requeue, settled=True))
         elif job.state == "PENDING":
-            yield from comment(job, requeue.words)
+            if not _is_delayed(world, job):
+                yield from comment(job, requeue.words)
             yield from _restart(world, job, requeue, held, old_runs)
         elif job.state == "COMPLETING":
             # A change of start time that is sent now would be lost.
@@ -43,6 +46,8 @@ def follow_requeues(world: World, held: Mapping[str, Obstacle], old_runs: OldRun
                 yield Follow(job.id, None)
             elif requeue.moving_until:
                 yield Follow(job.id, replace(requeue, moving_until=0.0))
+
+    yield from world.each(world.memory.requeues.values(), follow_one)
 
 
 def _restart(
@@ -57,6 +62,8 @@ def _restart(
     settled = Follow(job.id, replace(requeue, settled=True, moving_until=0.0))
     delay = requeue.retry_at - world.now
     instances = world.memory.instances
+    if _is_delayed(world, job) and not job.held:
+        return  # once it is held, Slurm's requeue hold can go, so that a release takes effect at once
     if any(id in instances and not instances[id].halted_at for id in requeue.waits_for):
         yield StartJobAfter(job, 0, "its old instance has not halted in time, and may still be running it")
         yield settled
@@ -78,6 +85,12 @@ def _restart(
         yield settled
 
 
+def _is_delayed(world: World, job: Job) -> bool:
+    """Whether it has lost so many nodes that `losses` decides when it starts."""
+    losses = losses_of(world, job.id)
+    return bool(losses and losses.delays(world.now))
+
+
 def _could_move(world: World, job: Job, requeue: Requeue) -> bool:
     return any(world.resources_in_service[name].difference(requeue.resources) for name in job.partitions)
 
@@ -87,7 +100,7 @@ def review_comments(world: World, held: Mapping[str, Obstacle]) -> list[Action]:
     by_queue = {world.config.resources[id].queue: str(obstacle) for id, obstacle in held.items()}
     actions: list[Action] = []
     for job in world.jobs.values():
-        if str(job.id) in world.memory.requeues:
+        if str(job.id) in world.memory.requeues or _is_delayed(world, job):
             continue
         if job.state == "RUNNING" and OURS in job.comment:
             actions += comment(job, "")

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from slurm_burst.backends.types import Offering
+from slurm_burst.core.money.budget import needed_until
 from slurm_burst.plan import arrays
 from slurm_burst.plan.actions import Action, StartLaunch, Unbind
-from slurm_burst.plan.budget import needed_until
 from slurm_burst.plan.choosing import Chooser
 from slurm_burst.plan.demand import Demand, gather
 from slurm_burst.plan.memory import Launch
@@ -40,9 +40,10 @@ class Launcher:
             yield Unbind(gathered.wanting[0].node.name)
         shared: dict[tuple[bool, str], tuple[Offer, list[Demand]]] = {}
         wide: list[tuple[Offer, Demand]] = []
-        for demand in demands:
+
+        def choose(demand: Demand) -> Iterator[Action]:
             if not demand.wide and demand.family in later:
-                continue
+                return
             choice = self._chooser.choose(demand)
             if isinstance(choice, Obstacle):
                 yield from hold_back(self._world, self._supply, demand, choice)
@@ -51,6 +52,8 @@ class Launcher:
             else:
                 key = (is_small(sizes[demand.family]), choice.source.key)
                 shared.setdefault(key, (choice, []))[1].append(demand)
+
+        yield from self._world.each(demands, choose)
         for (small, _), (offer, group) in shared.items():
             if small:
                 yield from self._launch_shared(offer, group)
@@ -131,7 +134,7 @@ class Launcher:
             jobs=tuple(jobs),
             together=together,
             price=offer.price,
-            needed_until=max(self._supply.purse.end_of(resource, pair.node.name, until) for pair in pairs),
+            needed_until=max(self._supply.budget.end_of(resource, pair.node.name, until) for pair in pairs),
         )
 
 

@@ -3,7 +3,9 @@
 from dataclasses import dataclass, field
 
 from slurm_burst.backends.types import Cause, Health, Instance, Location, Offering, Status
-from slurm_burst.slurm.types import Job
+from slurm_burst.core.jobs.losses import Losses
+from slurm_burst.core.money.ledger import Ledger
+from slurm_burst.slurm.types import Job, Reservation
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,6 +37,9 @@ class Tracked:
     missing_since: float = 0.0
     down_at: float = 0.0  # when its node went DOWN, and so lost its jobs
     halted_at: float = 0.0  # when it was first seen to run nothing
+    # Its lifetime in the ledger.
+    billed_from: float = 0.0
+    billed_until: float = 0.0  # 0 while it is taken to run
 
     @property
     def id(self) -> str:
@@ -175,16 +180,21 @@ class Memory:
     backoffs: dict[str, Backoff] = field(default_factory=dict)
     breakers: dict[str, Breaker] = field(default_factory=dict)  # by resource
     requeues: dict[str, Requeue] = field(default_factory=dict)  # by job id
+    losses: dict[str, Losses] = field(default_factory=dict)  # by job id
     catalogs: dict[str, Catalog] = field(default_factory=dict)  # by source
     shielded: dict[str, float] = field(default_factory=dict)  # --no-requeue jobs that we made requeueable
     # Beside Slurm's own state, where a backup controller finds it.
     paused: str = ""
-    spent: dict[str, float] = field(default_factory=dict)  # this month, by queue
+    ledger: Ledger = field(default_factory=Ledger, compare=False)
+    last_seen: dict[str, float] = field(default_factory=dict)  # by instance, when its cloud showed it running
+    recipes: dict[str, str] = field(default_factory=dict)  # by the key of a source, also one that has changed
     locations: dict[Location, float] = field(default_factory=dict)  # when each was last in use
     # Learnt again after a restart.
     calling: set[str] = field(default_factory=set)  # tokens
     listed: set[Location] = field(default_factory=set)  # whose last listing was whole
     uncounted: set[Location] = field(default_factory=set)  # may hold instances that no budget has counted
+    unusable: set[Location] = field(default_factory=set)  # have left the config, and no longer answer
+    forgotten: list[Tracked] = field(default_factory=list)  # instances whose end the ledger has yet to record
     buckets: dict[Location, Bucket] = field(default_factory=dict)
     terminations: dict[str, Termination] = field(default_factory=dict)
     buried: dict[str, float] = field(default_factory=dict)  # gone; a stale listing must not revive them
@@ -197,7 +207,7 @@ class Memory:
     failed_probes: dict[str, FailedProbes] = field(default_factory=dict)  # by instance
     port_problems: dict[tuple[str, str], PortProblem] = field(default_factory=dict)  # by resource and program
     last_runs: dict[int, Job] = field(default_factory=dict)  # each job, as when it last had nodes
-    reserved: dict[str, float] = field(default_factory=dict)  # by resource, the start of its reservation
+    reservations: dict[str, Reservation] | None = None  # ours in Slurm, by name; None if they are unread
     slurm_since: float = 0.0  # since when Slurm has answered without a break
     # Another journal knew more than this one, so until then an unknown instance may just be unlisted.
     blind_until: float = 0.0

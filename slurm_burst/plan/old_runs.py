@@ -116,7 +116,7 @@ class OldRuns:
         """
         guesses = (name for (partition, _), name in self._first_down.items() if partition in job.partitions)
         for name in self._last_nodes(job) or guesses:
-            if name in self._down and _requeued_since(job, self._down[name][1]):
+            if name in self._down and requeued_since(job, self._down[name][1]):
                 yield name, self._down[name][0]
 
     def _last_nodes(self, job: Job) -> tuple[str, ...]:
@@ -137,6 +137,6 @@ def _is_kept(pair: Pair) -> bool:
     return pair.phase is Phase.HELD and pair.stage not in (Stage.BROKEN, Stage.RETIRED)
 
 
-def _requeued_since(job: Job, moment: float) -> bool:
+def requeued_since(job: Job, moment: float) -> bool:
     """Slurm stamps a new submit time, in whole seconds, when the job's last node is done or DOWN."""
     return job.state == "COMPLETING" or job.submitted_at >= moment - 1

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from slurm_burst.core.backoff import doubled
 from slurm_burst.plan.actions import Action, ChangeNode, Retire
 from slurm_burst.plan.demand import Demand
 from slurm_burst.plan.failing import comment, fail_node, follow, our_reason
@@ -30,7 +31,7 @@ def _refuse(world: World, supply: Supply, demand: Demand, obstacle: Obstacle) ->
     failing = list(demand.wanting)
     # A budget names no time to try again, so each try waits twice as long as the last.
     sync, tries = world.config.sync, min((job.restarts for job in demand.jobs), default=0)
-    retry_at = obstacle.until or world.now + min(sync.backoff * 2 ** min(tries, 30), sync.max_backoff)
+    retry_at = obstacle.until or world.now + doubled(sync.backoff, tries, sync.max_backoff)
     for peer in demand.peers:
         if any(job is not demand.wide for job in world.jobs_on(peer.node)):
             continue

@@ -5,6 +5,7 @@ set aside, released and powered up in `holds`.
 """
 
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 
 from slurm_burst.backends.types import Status
 from slurm_burst.plan.actions import Action, Amend, ChangeNode, Registered, RequeueJob, Retire
@@ -75,7 +76,9 @@ def late(world: World, pair: Pair) -> Iterator[Action]:
 def watch(world: World, pair: Pair) -> Iterator[Action]:
     tracked = _of(pair)
     timeout = (pair.resource or world.config).boot_timeout
-    if tracked.boot_error and _could_register(world):
+    if tracked.registered_at:
+        yield from stale(world, pair)  # it has gone missing since
+    elif tracked.boot_error and _could_register(world):
         yield Retire(tracked.id, f"node set-up failed: {tracked.boot_error}", failed_boot=True)
     elif world.now - (tracked.bound_at or tracked.since) > timeout and _could_register(world):
         yield Retire(tracked.id, f"slurmd did not register within {span(timeout)}", failed_boot=True)
@@ -85,7 +88,7 @@ def watch(world: World, pair: Pair) -> Iterator[Action]:
 
 def _could_register(world: World) -> bool:
     """While slurmctld was away no node could, and each takes a moment to try again."""
-    return world.now - world.memory.slurm_since > world.config.sync.orphan_grace
+    return world.now - world.memory.slurm_since > world.config.sync.settle_time
 
 
 def redo(world: World, pair: Pair) -> Iterator[Action]:
@@ -106,7 +109,7 @@ def serve(world: World, pair: Pair) -> Iterator[Action]:
     node, tracked = pair.node, _of(pair)
     if tracked.unclaimed_since:
         yield Amend(tracked.id, {"unclaimed_since": 0.0})
-    if "DRAIN" in node.state and not node.busy and "COMPLETING" not in node.state:
+    if "DRAIN" in node.state and not node.busy and "COMPLETING" not in node.state and not world.jobs_on(node):
         if not node.reason.startswith(SPOT_NOTICE) or world.now - node.reason_at > _SPOT_NOTICE_TIME:
             yield ChangeNode(node.name, "POWER_DOWN", "it has drained")
 
@@ -181,8 +184,8 @@ def clear(world: World, pair: Pair) -> Iterator[Action]:
 
 
 def drop(world: World, pair: Pair) -> Iterator[Action]:
-    """Slurm powers a node down only once its epilog has answered, which a dead one never does."""
-    if "COMPLETING" in pair.node.state and pair.stage is not Stage.NEW:
+    """Slurm powers a node down only once its epilog has answered and its suspended jobs have ended."""
+    if pair.stage is not Stage.NEW and ("COMPLETING" in pair.node.state or world.jobs_on(pair.node)):
         yield from lose(world, pair)
     elif pair.stage is not Stage.RETIRED:
         yield from end(world, pair)
@@ -225,11 +228,14 @@ RULES = {
 
 
 def apply_rules(world: World, pairs: Iterable[Pair]) -> Iterator[Action]:
-    for pair in pairs:
-        tracked = pair.tracked
-        if tracked and pair.stage is not Stage.NEW and not (tracked.node and tracked.bound_at):
-            yield from _adopt(world, pair, tracked)
-        yield from RULES[pair.phase, pair.stage](world, pair)
+    return world.each(pairs, partial(_apply, world))
+
+
+def _apply(world: World, pair: Pair) -> Iterator[Action]:
+    tracked = pair.tracked
+    if tracked and pair.stage is not Stage.NEW and not (tracked.node and tracked.bound_at):
+        yield from _adopt(world, pair, tracked)
+    yield from RULES[pair.phase, pair.stage](world, pair)
 
 
 def _adopt(world: World, pair: Pair, tracked: Tracked) -> Iterator[Action]:

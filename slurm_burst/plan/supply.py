@@ -7,7 +7,7 @@ from enum import Enum
 from slurm_burst.backends.source import Source
 from slurm_burst.backends.types import Cause, Offering
 from slurm_burst.config.model import Resource
-from slurm_burst.plan.budget import Purse
+from slurm_burst.plan.commitments import budget_of, is_spend_in_doubt
 from slurm_burst.plan.memory import Backoff, backoff_key
 from slurm_burst.plan.world import World
 from slurm_burst.text import clock_time, printable
@@ -60,7 +60,8 @@ class Supply:
     def __init__(self, world: World) -> None:
         self._world = world
         self._offers: dict[tuple[str, int], Offer | Obstacle] = {}
-        self.purse = Purse(world.now, world.config, world.memory)
+        self.budget = budget_of(world)
+        self.spend_in_doubt = is_spend_in_doubt(world)
 
     def gate(self, resource: Resource) -> Obstacle | None:
         """What stops a resource whatever its sources have. An elapsed breaker lets one probe through."""
@@ -94,11 +95,11 @@ class Supply:
         if whole := self._backoff(source, None, size):
             return _from_backoff(source, whole)
         catalog = memory.catalogs.get(source.key)
-        budgeted = self.purse.covers(source.queue)
-        if not catalog or (budgeted and not catalog.priced):
+        budgeted = self.budget.covers(source.queue)
+        if not catalog or (budgeted and (self.spend_in_doubt or not catalog.priced)):
             return LOADING
         if budgeted and memory.uncounted:
-            if memory.uncounted <= memory.listed or self._world.blind:
+            if memory.uncounted <= memory.listed | memory.unusable or self._world.blind:
                 return LOADING
             return Obstacle(Delay.POLICY, f"the budget cannot count the instances in {min(memory.uncounted)}")
         usable, obstacles = {}, []

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from slurm_burst.backends.types import Status
+from slurm_burst.core.backoff import doubled
 from slurm_burst.plan.actions import Action, DeleteGroup, Forget, Retire, Terminate
 from slurm_burst.plan.memory import Tracked
 from slurm_burst.plan.pairs import Pair, Phase
@@ -30,18 +31,21 @@ def sweep_orphans(world: World, pairs: Mapping[str, Pair]) -> Iterator[Action]:
         ),
         default=0.0,
     )
-    for tracked in unclaimed:
+
+    def sweep(tracked: Tracked) -> Iterator[Action]:
         launch = world.memory.launches.get(tracked.instance.token)
         if launch and not launch.abandoned_at:
-            continue
+            return
         if not tracked.alive and not tracked.missing_since:
             yield Retire(tracked.id, f"it is {tracked.instance.status.value} and no node claims it")
         elif tracked.since < latest_job:
-            continue
+            return
         elif launch:
             yield Retire(tracked.id, "its launch was given up")
         else:
             yield from after_grace(world, tracked, "no node claims it")
+
+    yield from world.each(unclaimed, sweep)
 
 
 def finish_retired(world: World, pairs: Mapping[str, Pair]) -> Iterator[Action]:
@@ -50,21 +54,21 @@ def finish_retired(world: World, pairs: Mapping[str, Pair]) -> Iterator[Action]:
         for pair in pairs.values()
         if pair.tracked and pair.phase in (Phase.UP, Phase.HELD) and "DOWN" not in pair.node.state
     }
-    for id, tracked in world.memory.instances.items():
-        if not tracked.retired:
-            continue
+
+    def finish(tracked: Tracked) -> Iterator[Action]:
+        id = tracked.id
         wait = _CONSOLE_WAIT if tracked.registered_at else _CONSOLE_WAIT_AT_BOOT
         if tracked.console_wanted and world.now - tracked.retired_at < wait:
-            continue
-        # One that is only missing may be there after all, so it is asked to end for a grace time.
-        given_up = (
-            world.now - max(tracked.retired_at, tracked.missing_since) >= world.config.sync.orphan_grace
-        )
+            return
+        # One that is only missing may be there after all, so it is asked to end for a while.
+        given_up = world.now - max(tracked.retired_at, tracked.missing_since) >= world.config.sync.settle_time
         if tracked.instance.status is Status.GONE or (tracked.instance.status is Status.MISSING and given_up):
             if id not in in_use:
                 yield Forget(id)
         elif world.now >= tracked.keep_until and _termination_due(world, tracked):
             yield Terminate(id, tracked.retired)
+
+    yield from world.each((tracked for tracked in world.memory.instances.values() if tracked.retired), finish)
 
 
 def _termination_due(world: World, tracked: Tracked) -> bool:
@@ -72,7 +76,7 @@ def _termination_due(world: World, tracked: Tracked) -> bool:
     if not last:
         return True
     if last.refused:
-        return world.now - last.asked_at >= min(60, 2**last.tries)
+        return world.now - last.asked_at >= doubled(1, last.tries, 60)
     patience = _ENDING_TIME if tracked.instance.status is Status.ENDING else 30
     return last.answered and world.now - last.asked_at >= patience
 

@@ -6,21 +6,27 @@ from functools import cache
 
 from slurm_burst.backends.types import Place
 from slurm_burst.plan.actions import Action, ChangeNode
-from slurm_burst.plan.budget import Purse
 from slurm_burst.plan.choosing import LEFT_CONFIG
 from slurm_burst.plan.failing import fail_node, follow, our_reason
+from slurm_burst.plan.fitting import fitting_source
 from slurm_burst.plan.pairs import Pair, Phase, Stage
+from slurm_burst.plan.supply import Supply
 from slurm_burst.plan.world import World
 from slurm_burst.text import clock_time
 
 
-def drain_outdated(world: World, pairs: Mapping[str, Pair], purse: Purse) -> Iterator[Action]:
+def drain_outdated(world: World, pairs: Mapping[str, Pair], supply: Supply) -> Iterator[Action]:
     homes = _home_regions(pairs)
-    spent = {name for name in world.config.queues if purse.exhausted(name)}
-    for name, pair in pairs.items():
-        if pair.phase is Phase.UP and pair.stage is Stage.SERVING and not pair.node.out_of_service:
+    spent = {
+        name for name in world.config.queues if supply.budget.is_spent(name) and not supply.spend_in_doubt
+    }
+
+    def drain(pair: Pair) -> Iterator[Action]:
+        if pair.phase is Phase.UP and not pair.node.out_of_service:
             if why := _outdated(world, pair, homes, spent):
-                yield ChangeNode(name, "DRAIN", why, our_reason(why))
+                yield ChangeNode(pair.node.name, "DRAIN", why, our_reason(why))
+
+    yield from world.each((pair for pair in pairs.values() if pair.stage is Stage.SERVING), drain)
     if homes:
         yield from _split_straddling_jobs(world, pairs, homes)
 
@@ -30,7 +36,7 @@ def _outdated(world: World, pair: Pair, homes: Mapping[str, Place], spent: set[s
     assert tracked
     if not resource:
         return LEFT_CONFIG
-    source = world.config.sources.get(tracked.instance.source)
+    source = fitting_source(world.config, world.memory, tracked)
     maintenance_at = tracked.health.maintenance_at
     if tracked.recycle:
         return tracked.recycle

@@ -1,14 +1,18 @@
 """All that a pass is planned from."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import TypeVar
 
 from slurm_burst.backends.types import Mark
 from slurm_burst.config.model import OUR_FEATURE, Config
 from slurm_burst.plan.memory import Memory
-from slurm_burst.slurm.types import Job, Node
+from slurm_burst.slurm.types import Job, Node, SlurmError
+
+T = TypeVar("T")
+A = TypeVar("A")
 
 NOT_READY = ("Dependency", "JobHeld")
 
@@ -24,6 +28,19 @@ class World:
     read_jobs: Callable[[], Mapping[int, Job]]
     review_jobs: bool = False  # this pass also tends the jobs that no node asks about
     aliases_lost_at: float = 0.0  # when slurmctld forgot its jobs' node addresses, until that is mended
+    errors: list[Exception] = field(default_factory=list)  # faults in our own code, met while planning
+
+    def each(self, items: Iterable[T], decide: Callable[[T], Iterable[A]]) -> Iterator[A]:
+        """The actions for all the items. If deciding one raises, it gets none, and the others are served."""
+        for item in items:
+            try:
+                actions = list(decide(item))
+            except SlurmError:
+                raise
+            except Exception as error:
+                self.errors.append(error)
+            else:
+                yield from actions
 
     @cached_property
     def nodes(self) -> dict[str, Node]:
@@ -109,7 +126,7 @@ class World:
     def is_silent(self, node: Node) -> bool:
         """A healthy node that an admin resumes also shows NOT_RESPONDING, until its next ping."""
         since = self.memory.silent.get(node.name)
-        return since is not None and self.now - since >= self.config.sync.orphan_grace
+        return since is not None and self.now - since >= self.config.sync.settle_time
 
     @property
     def blind(self) -> bool:

@@ -14,7 +14,17 @@ from typing import TypeVar
 
 from slurm_burst import hostlist
 from slurm_burst.slurm import parse
-from slurm_burst.slurm.types import NO_ADDRESS, Binding, Job, Node, NodeChange, SlurmError, SlurmUnreachable
+from slurm_burst.slurm.types import (
+    NO_ADDRESS,
+    RESERVATION_PREFIX,
+    Binding,
+    Job,
+    Node,
+    NodeChange,
+    Reservation,
+    SlurmError,
+    SlurmUnreachable,
+)
 from slurm_burst.text import printable
 
 T = TypeVar("T")
@@ -28,6 +38,7 @@ _TIMEOUT = 45
 # Linux caps one argument at 128 KiB; this many names of 64 bytes stay well below it.
 _NAMES_PER_CALL = 1000
 _SETTINGS_LIFE = 60
+_RESERVATION_FLAGS = ("IGNORE_JOBS", "OVERLAP")
 
 
 def batches(items: Sequence[T]) -> Iterator[Sequence[T]]:
@@ -148,19 +159,31 @@ class Scontrol:
         ids = [_address(job) for job in jobs]
         try_all(lambda batch: self._run("scontrol", "requeue", ",".join(batch)), batches(ids))
 
+    def hold(self, jobs: Sequence[Job]) -> None:
+        ids = [_address(job) for job in jobs]
+        try_all(lambda batch: self._run("scontrol", "uhold", ",".join(batch)), batches(ids))
+
     def start_jobs_after(self, jobs: Sequence[Job], delay: float) -> None:
         self._update_jobs(jobs, f"StartTime=now+{delay:.0f}" if delay >= 1 else "StartTime=now")
 
+    def reservations(self) -> Mapping[str, Reservation]:
+        found = {}
+        for line in self._run("scontrol", "-o", "show", "reservations").splitlines():
+            # A comment comes last, and may hold anything.
+            fields = dict(reversed(re.findall(r"(\w+)=(\S*)", line)))
+            name, flags = fields.get("ReservationName", ""), set(fields.get("Flags", "").split(","))
+            if name.startswith(RESERVATION_PREFIX) and fields.get("Users") == "root":
+                if flags.issuperset(_RESERVATION_FLAGS) and "MAINT" not in flags:
+                    nodes = frozenset(hostlist.expand(fields["Nodes"].replace("(null)", "")))
+                    found[name] = Reservation(nodes, float(fields["StartTime"]))
+        return found
+
     def reserve(self, name: str, nodes: Sequence[str], start: float) -> None:
-        found = re.search(
-            rf"^ReservationName={re.escape(name)} StartTime=(\d+) .*? Nodes=(\S*)",
-            self._run("scontrol", "-o", "show", "reservations"),
-            re.MULTILINE,
-        )
+        found = self.reservations().get(name)
         now, which = time.time(), f"ReservationName={name}"
-        begun = found and int(found[1]) <= now
-        if found and set(hostlist.expand(found[2])) == set(nodes):
-            if int(found[1]) == int(start) or (begun and start <= now):
+        begun = found and found.start <= now
+        if found and found.nodes == set(nodes):
+            if found.start == int(start) or (begun and start <= now):
                 return
         moment = time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(start)) if start > now else "now"
         extent = (f"StartTime={moment}", "Duration=infinite", f"Nodes={hostlist.fold(nodes)}")
@@ -171,7 +194,7 @@ class Scontrol:
         if found:
             self._run("scontrol", "delete", which)
         if nodes:
-            terms = ("Users=root", "Flags=IGNORE_JOBS,OVERLAP")
+            terms = ("Users=root", f"Flags={','.join(_RESERVATION_FLAGS)}")
             self._run("scontrol", "create", "reservation", which, *extent, *terms)
 
     def _version(self) -> tuple[int, ...]:

@@ -11,6 +11,7 @@ OURS = "slurm-burst: "
 # No connection to it can begin. A name in NodeAddr is looked up when slurmctld pings the node, and Debian's
 # build answers nothing for 10 s per name that does not resolve.
 NO_ADDRESS = "255.255.255.255"
+RESERVATION_PREFIX = "slurm-burst-"
 
 
 class SlurmError(BurstError):
@@ -81,6 +82,10 @@ class Job:
         return self.state in ("CONFIGURING", "RUNNING", "SUSPENDED", "STOPPED")
 
     @property
+    def held(self) -> bool:
+        return self.state == "PENDING" and self.reason.startswith("JobHeld")
+
+    @property
     def holds_many_tasks(self) -> bool:
         return bool(self.array_task) and not self.array_task.isdigit()
 
@@ -93,6 +98,14 @@ class Binding:
     address: str
     instance_id: str
     instance_type: str
+
+
+@dataclass(frozen=True, slots=True)
+class Reservation:
+    """An endless reservation, which no job may run into."""
+
+    nodes: frozenset[str]
+    start: float
 
 
 NodeChange = Literal["DOWN", "DRAIN", "IDLE", "RESUME", "POWER_UP", "POWER_DOWN"]
@@ -132,8 +145,14 @@ class Controller(Protocol):
 
     def requeue(self, jobs: Sequence[Job]) -> None: ...
 
+    def hold(self, jobs: Sequence[Job]) -> None:
+        """Hold pending jobs, in such a way that their users may release them."""
+
     def start_jobs_after(self, jobs: Sequence[Job], delay: float) -> None:
         """Set when pending jobs become eligible. A delay of 0 lifts the hold that follows a requeue."""
+
+    def reservations(self) -> Mapping[str, Reservation]:
+        """By name, those that have RESERVATION_PREFIX and the terms that `reserve` gives."""
 
     def reserve(self, name: str, nodes: Sequence[str], start: float) -> None:
         """Make, move or (with no nodes) remove an endless reservation, which no job may run into."""

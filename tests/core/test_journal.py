@@ -1,12 +1,19 @@
 import sqlite3
 from contextlib import closing
+from dataclasses import fields, is_dataclass
+from enum import Enum
 from pathlib import Path
+from typing import get_args, get_origin
 
 import pytest
 
 from slurm_burst.backends.types import Cause, Health, Instance, Location, Offering, Status
+from slurm_burst.core.jobs.losses import Losses
+from slurm_burst.journal import migrations, reader
 from slurm_burst.journal.events import Event
-from slurm_burst.journal.store import FORMAT, Journal, JournalError
+from slurm_burst.journal.migrations import JournalError
+from slurm_burst.journal.records import CODECS
+from slurm_burst.journal.store import Journal
 from slurm_burst.plan.memory import Backoff, Breaker, Catalog, Launch, Memory, Requeue, Tracked
 
 WHERE = Location("aws", "us-east-1", (("profile", "hpc"),))
@@ -18,7 +25,15 @@ INSTANCE = Instance(
 RECORDS = {
     "instances": {
         "i-1": Tracked(
-            INSTANCE, WHERE, 99.0, "q/r", "n1", price=0.5, bound_at=101.0, health=Health("", 900.0)
+            INSTANCE,
+            WHERE,
+            99.0,
+            "q/r",
+            "n1",
+            price=0.5,
+            bound_at=101.0,
+            health=Health("", 900.0),
+            billed_from=99.0,
         )
     },
     "launches": {
@@ -57,7 +72,7 @@ def test_what_is_saved_comes_back_and_only_its_owner_can_read_it(path):
     assert path.stat().st_mode & 0o777 == 0o600
 
 
-@pytest.mark.parametrize("number", range(1, FORMAT + 1))
+@pytest.mark.parametrize("number", range(1, migrations.current_format() + 1))
 def test_a_journal_of_each_released_format_opens_whole(tmp_path, number):
     """The dumps were written by the release that had that format. They never change."""
     path = tmp_path / "journal.db"
@@ -70,21 +85,94 @@ def test_a_journal_of_each_released_format_opens_whole(tmp_path, number):
     assert [count(path, table) for table in ("instances", "events", "subjects")] == [1, 1, 2]
 
 
-def test_a_journal_from_a_newer_release_is_refused_and_kept(path):
-    with closing(sqlite3.connect(path)) as db:
-        db.execute(f"PRAGMA user_version = {FORMAT + 1}")
-    with pytest.raises(JournalError, match="from a newer slurm-burst"):
+def filled(kind):
+    """A value of this type in which no field has its default."""
+    if is_dataclass(kind):
+        return kind(**{each.name: filled(each.type) for each in fields(kind)})
+    arguments = [argument for argument in get_args(kind) if argument not in (type(None), ...)]
+    if get_origin(kind) is tuple:
+        return tuple(map(filled, arguments))
+    if arguments:
+        return {"key": "value"} if len(arguments) == 2 else filled(arguments[0])
+    return list(kind)[-1] if issubclass(kind, Enum) else kind(7)
+
+
+def test_every_field_of_every_working_record_is_stored():
+    kinds = [Tracked, Launch, Backoff, Breaker, Requeue, Losses, Catalog, float]
+    for codec, kind in zip(CODECS.values(), kinds, strict=True):
+        assert codec.decode(codec.encode(filled(kind)).encode()) == filled(kind)
+
+
+def execute(path, statement):
+    with closing(sqlite3.connect(path)) as db, db:
+        return db.execute(statement).fetchall()
+
+
+def test_a_journal_from_a_newer_release_is_refused_by_every_reader_and_left_untouched(path):
+    execute(path, f"PRAGMA user_version = {migrations.current_format() + 1}")
+    before = path.read_bytes(), path.stat().st_mtime_ns
+    for use in (
+        Journal(path).load,
+        lambda: Journal(path).save(full_memory()),
+        lambda: Journal(None).load_copy_of(path),
+        reader.reading(path.parent).__enter__,
+    ):
+        with pytest.raises(JournalError, match="from a newer slurm-burst"):
+            use()
+    assert (path.read_bytes(), path.stat().st_mtime_ns) == before
+
+
+def add_a_column(db):
+    db.execute("ALTER TABLE runs ADD COLUMN note TEXT NOT NULL DEFAULT 'migrated'")
+    db.execute("UPDATE events SET text = upper(text)")
+
+
+def test_a_migration_keeps_a_private_copy_and_runs_once(path, monkeypatch):
+    old = migrations.current_format()
+    monkeypatch.setattr(migrations, "MIGRATIONS", [*migrations.MIGRATIONS, add_a_column])
+    with pytest.raises(JournalError, match="restart slurm-burst-sync"), reader.reading(path.parent):
+        pass
+    assert [Journal(path).load() for _ in range(2)] == [full_memory()] * 2
+    copy = path.with_name(f"journal.db.format-{old}")
+    assert [execute(each, "SELECT text FROM events") for each in (copy, path)] == [[("asked",)], [("ASKED",)]]
+    assert [execute(each, "PRAGMA user_version") for each in (copy, path)] == [[(old,)], [(old + 1,)]]
+    assert copy.stat().st_mode & 0o777 == 0o600
+    new = path.with_name("new.db")
+    Journal(new).load()
+    assert (execute(new, "SELECT note FROM runs"), list(path.parent.glob("new.db.*"))) == ([], [])
+
+
+def test_a_migration_that_fails_changes_nothing(path, monkeypatch):
+    old = migrations.current_format()
+    monkeypatch.setattr(migrations, "MIGRATIONS", [*migrations.MIGRATIONS, add_a_column, add_a_column])
+    with pytest.raises(JournalError, match=f"stays in format {old}: duplicate column"):
         Journal(path).load()
-    assert count(path, "events") == 1
+    assert execute(path, "SELECT text FROM events") == [("asked",)]
+    assert execute(path, "PRAGMA user_version") == [(old,)]
 
 
-def test_a_damaged_journal_is_kept_aside_and_replaced(path):
-    path.write_bytes(b"garbage" * 1000)
-    journal = Journal(path)
-    assert journal.load() == Memory()
-    journal.save(full_memory())
+@pytest.mark.parametrize(
+    "text", ["'{\"since\": '", "'{}'", "''", "CAST(x'ff00' AS TEXT)", "record || ',' || record"]
+)
+def test_an_unreadable_working_record_costs_only_itself(path, text):
+    execute(path, f"UPDATE memory SET record = {text} WHERE kind = 'requeues'")
+    journal, expected = Journal(path), full_memory()
+    expected.requeues.clear()
+    assert journal.load() == expected
+    assert journal.damage == "dropped 1 unreadable record (requeues) of the journal"
+    journal.save(expected)
+    assert execute(path, "SELECT count(*) FROM memory WHERE kind = 'requeues'") == [(0,)]
+    assert (count(path, "events"), list(path.parent.glob("*.damaged*"))) == (1, [])
+
+
+def test_each_damaged_journal_is_kept_aside_and_replaced(path):
+    for garbage in (b"first", b"second"):
+        path.write_bytes(garbage * 1000)
+        with closing(Journal(path)) as journal:
+            assert journal.load() == Memory()
+            journal.save(full_memory())
     assert Journal(path).load() == full_memory()
-    assert path.with_name("journal.db.damaged").read_bytes().startswith(b"garbage")
+    assert [kept.read_bytes()[:5] for kept in sorted(path.parent.glob("*.damaged*"))] == [b"first", b"secon"]
 
 
 def test_a_journal_that_is_deleted_in_use_is_written_again(path):

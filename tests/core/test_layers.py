@@ -12,8 +12,8 @@ import slurm_burst
 
 ROOT = Path(slurm_burst.__file__).parent
 SDKS = {"boto3", "botocore", "google", "pyslurm"}
-PURE = {"collections", "dataclasses", "datetime", "enum", "functools", "hashlib", "re", "typing"}
-SEAMS = ("plan", "backends.types", "backends.source", "slurm.types", "config.model", "text")
+PURE = {"collections", "dataclasses", "datetime", "enum", "functools", "hashlib", "math", "re", "typing"}
+SEAMS = ("core", "plan", "backends.types", "backends.source", "slurm.types", "config.model", "text")
 
 
 def imports(path):
@@ -34,7 +34,7 @@ def loaded_by(*modules):
 
 def test_the_planner_imports_no_io():
     allowed = tuple(f"slurm_burst.{seam}" for seam in SEAMS)
-    found = {name for path in ROOT.glob("plan/*.py") for name in imports(path)}
+    found = {name for path in (*ROOT.glob("plan/*.py"), *ROOT.glob("core/**/*.py")) for name in imports(path)}
     assert {
         name for name in found if name.partition(".")[0] not in PURE and not name.startswith(allowed)
     } == set()

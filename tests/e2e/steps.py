@@ -49,7 +49,7 @@ def problems(site):
 def outlast_grace(site):
     """Until the daemon has made a pass later than an orphan would have lived, however slow this host is."""
     sync = site.config["sync"]
-    for seconds in (0, 2 * sync["interval"], sync["orphan_grace"], 0):
+    for seconds in (0, 2 * sync["interval"], max(sync["orphan_grace"], sync["settle_time"]), 0):
         site.wait_for_pass(after=time.time() + seconds)
 
 

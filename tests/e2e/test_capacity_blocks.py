@@ -1,5 +1,6 @@
 """Capacity that exists only for a reserved time."""
 
+import re
 import time
 
 from tests.e2e.steps import queues, resource
@@ -38,3 +39,32 @@ def test_nodes_are_available_only_in_the_window_and_no_job_starts_that_would_out
     site.wait_for_zero()
     assert [call.at >= windows["soon"][0] for call in ec2.calls if call.kind == "launch"] == [True]
     assert [(site.job_state(job), site.job(job, "RestartCnt")) for job in waiting] == [("PENDING", "0")] * 3
+
+
+def test_reservations_follow_a_renamed_resource_and_spare_an_admins(site):
+    ec2, now = site.ec2, int(time.time())
+    ec2.account.add_reservation("cr-00", ec2.types[0], ec2.zones[0], 2, window=(now, now + 86400))
+    ec2.account.add_template(
+        "block",
+        InstanceMarketOptions={"MarketType": "capacity-block"},
+        CapacityReservationSpecification={"CapacityReservationTarget": {"CapacityReservationId": "cr-00"}},
+    )
+    source = ec2.source(launch_template="block", capacity="capacity-block", capacity_reservation="cr-00")
+
+    def wait_for(*names):
+        def shown():
+            return re.findall(r"ReservationName=(\S+)", site.scontrol("show", "reservations"))
+
+        site.wait_until(lambda: sorted(shown()) == ["slurm-burst-by-hand", *names], f"{names} are reserved")
+
+    site.start(queues(q=resource(source, nodes="n[1-2]")))
+    terms = ("StartTime=now+3600", "Duration=10", "Users=root", "Nodes=n1")
+    site.scontrol("create", "reservation", "ReservationName=slurm-burst-by-hand", *terms)
+    wait_for("slurm-burst-q-r")
+    site.write_config({"queues": {"q": {"resources": {"renamed": resource(source, nodes="n[1-2]")}}}})
+    site.reload_daemon()
+    wait_for("slurm-burst-q-renamed")
+    site.stop_daemon()
+    site.write_config(queues(q=resource(ec2.source(), nodes="n[1-2]")))
+    site.start_daemon()
+    wait_for()

@@ -1,5 +1,6 @@
 """Instances that the cloud takes away, or warns that it will."""
 
+import re
 import time
 
 import pytest
@@ -44,7 +45,7 @@ def test_a_job_runs_again_after_each_kind_of_loss(site, cloud):
 
 
 def test_a_multi_node_job_runs_again_whichever_node_it_loses(site):
-    site.start(queues(30, q=resource(site.ec2.source(), max_nodes=2)))
+    site.start(queues(30, {"backoff": 2}, q=resource(site.ec2.source(), max_nodes=2)))
     job = site.sbatch(
         "srun sh -c 'echo $SLURMD_NODENAME; until [ -e over ]; do sleep 0.5; done'", "--nodes=2"
     )
@@ -122,13 +123,16 @@ def test_an_exclusive_job_runs_again_after_a_spot_notice_and_the_reclaim(site, t
     site.start(config | {"node": {"spot_script": f"squeue -h -w q-r-1 >{tmp_path}/left"}})
     job = submit_long_job(site, "--exclusive")
     machine = wait_for_run(site, job)
+    site.wait_until(lambda: "started" in site.burst("why", str(job)).stdout.partition("gave it")[2], pause=1)
     machine.spot_notice = True
     site.wait_until((tmp_path / "left").exists)
+    site.wait_for_pass(after=time.time())
     assert site.node("q-r-1", "Reason") == "slurm-burst: spot notice"
     assert (site.job_state(job), machine.state) == ("PENDING", "running")
     site.ec2.end(machine.id, by="reclaim")
     assert wait_for_run(site, job, 2) is not machine
     finish(site, job)
+    assert "spot notice" in site.burst("why", str(job)).stdout
     site.wait_for_zero()
 
 
@@ -146,3 +150,28 @@ def test_scheduled_maintenance_drains_in_time_and_not_weeks_early(site, cloud):
     wait_until_free(site, soon_node)
     assert site.live() == [later]
     assert site.node_state(later_node) == {"IDLE", "CLOUD"}
+
+
+def test_a_suspended_job_on_a_drained_node_is_requeued_and_is_held_when_it_loses_the_next(site):
+    site.start(queues(NEVER_IDLE, {"job_losses": 2}, q=resource(site.ec2.source())))
+    job = submit_long_job(site)
+    machine = wait_for_run(site, job)
+    site.scontrol("suspend", str(job))
+    site.burst("recycle", "--all", "--yes")
+    site.wait_for_node("q-r-1", "DRAIN")
+    site.wait_for_pass(after=time.time())
+    site.ec2.end(machine.id)
+    # Slurm keeps the priority of 0 that a suspension gives, which for a pending job is a hold.
+    site.wait_until(lambda: site.job(job, "Reason") == "JobHeldAdmin")
+    site.scontrol("release", str(job))
+    second = wait_for_run(site, job, 2)
+    site.wait_until(lambda: "started" in site.burst("why", str(job)).stdout.partition("requeued")[2], pause=1)
+    site.ec2.end(second.id, state="stopped")
+    site.wait_until(lambda: site.job(job, "Reason") == "JobHeldUser")
+    story = site.burst("why", str(job)).stdout
+    steps = rf"started\n.*{machine.id} is gone.*started\n.*{second.id} is .*Waits for: +held after it lost"
+    assert re.search(steps, story, re.DOTALL) and "scontrol release" in story, story
+    story = site.burst("why", machine.id).stdout
+    assert "has ended" in story and "slurmd registered" in story and second.id not in story, story
+    site.scontrol("release", str(job))
+    wait_for_run(site, job, 3)

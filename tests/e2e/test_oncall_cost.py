@@ -68,10 +68,10 @@ def test_shared_exclusive_requeued_and_sub_second_jobs_cost_what_slurms_own_log_
     with closing(sqlite3.connect(site.state_dir / "journal.db")) as db:
         lives = db.execute("SELECT id, launched_at, ended_at FROM instances").fetchall()
     assert report["total"]["total"] == approx(sum(end - start for _, start, end in lives), abs=1e-4)
-    # The daemon counts from its call until it sees the end, which brackets the cloud's own record.
+    # The daemon counts from its call until the cloud's own end, which EC2 gives in whole seconds.
     assert {id for id, _, _ in lives} == set(site.ec2.machines)
     for id, start, end in lives:
-        assert start <= site.ec2.machines[id].created_at < site.ec2.machines[id].ended_at <= end
+        assert start <= site.ec2.machines[id].created_at < site.ec2.machines[id].ended_at <= end + 1
     accounts = json.loads(site.burst("cost", "--by=account", "--json", "--since=1d").stdout)["rows"]
     by_account = {row["account"]: row["total"] for row in accounts}
     assert by_account["share"] == approx(sum(expected[str(job)] for job in shared), abs=1e-4)

@@ -126,3 +126,17 @@ def test_a_user_sees_their_own_story_and_nothing_of_others_jobs(site):
     assert "only what Slurm shows" in story
     (login_node := site.directory / "login.yaml").write_text("state_dir: absent\n")
     assert "InsufficientInstanceCapacity" in burst("bin", "why", mine, "--config", str(login_node)).stdout
+
+
+def test_why_takes_a_part_of_a_heterogeneous_job(site):
+    site.start(
+        one_queue(site.ec2.source(), cpus=1, memory="1GiB"), settings={"SchedulerParameters": "bf_interval=1"}
+    )
+    job = int(
+        site.slurm.run("sbatch", "--parsable", "-o/dev/null", "-pq", ":", "-pq", "--wrap=sleep 60").stdout
+    )
+    site.wait_until(lambda: "slurmd registered" in site.burst("why", f"{job}+1").stdout, pause=1)
+    story = site.burst("why", f"{job}+1").stdout
+    assert f"Job {job}+1 " in story and "asked aws" in story
+    assert f"Slurm gave it nodes [{site.job(job + 1, 'NodeList')}]" in story
+    assert f"ask about {job}+N" in site.burst("why", str(job)).stdout

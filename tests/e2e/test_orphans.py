@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import time
 import uuid
 from unittest import mock
@@ -136,3 +137,20 @@ def test_an_instance_that_cannot_be_deleted_holds_its_node_with_that_reason(site
     standin.end(kept.id)
     wait_until_free(site, "q-r-1")
     assert power_up(site, "q-r-1") != [kept]
+
+
+def test_a_copy_of_the_controller_waits_for_the_move_to_be_confirmed(site):
+    config = queues(q=resource(site.ec2.source()))
+    site.start(config)
+    boot_nothing(site.ec2)
+    (original,) = power_up(site, "q-r-1")
+    with Site() as copy:
+        copy.start(config, daemon=False)
+        shutil.copytree(site.directory / "state/slurm-burst", copy.directory / "state/slurm-burst")
+        copy.start_daemon()
+        assert "slurm-burst confirm-move" in problems(copy)
+        outlast_grace(site)
+        assert (status(copy)["health"], site.live()) == ("down", [original])
+        site.kill_daemon()
+        copy.burst("confirm-move", "--yes")
+        copy.wait_until(lambda: not site.live())  # no node of this Slurm claims it

@@ -47,7 +47,7 @@ def test_an_outage_of_the_controller_and_then_of_the_daemon_costs_no_job(site):
 @pytest.mark.parametrize("cloud", CLOUDS)
 def test_a_failed_partial_or_empty_listing_terminates_nothing(site, cloud):
     standin = site.cloud(cloud)
-    site.start(queues(sync={"orphan_grace": 1}, q=resource(standin.source())))
+    site.start(queues(sync={"orphan_grace": 1, "settle_time": 1}, q=resource(standin.source())))
     job = submit_long_job(site)
     machine = wait_for_run(site, job)
 

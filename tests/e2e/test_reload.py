@@ -1,5 +1,9 @@
 """Changing the config under running jobs, and looking before acting."""
 
+import shutil
+from pathlib import Path
+
+from slurm_burst.gate.script import gate_dir
 from tests.e2e.steps import (
     NEVER_IDLE,
     boot_nothing,
@@ -89,3 +93,18 @@ def test_a_dry_run_says_what_it_would_do_and_why_and_once_does_it(site):
     assert everything() == before
     sync("--once")
     assert (unneeded.state, len(site.live())) == ("gone", 2)
+
+
+def test_a_new_bin_dir_and_a_deleted_state_dir_need_no_restart(site, tmp_path):
+    config = queues(q=resource(site.ec2.source()))
+    site.start(config, daemon=False)
+    site.write_config(config | {"slurm": {"bin_dir": str(tmp_path)}})
+    site.start_daemon()
+    assert "set slurm.bin_dir" in problems(site)
+    site.write_config(config | {"slurm": {"bin_dir": str(Path(shutil.which("scontrol")).parent)}})
+    site.reload_daemon()
+    site.wait_for_pass()
+    site.state_dir.rename(site.state_dir.with_name("deleted"))
+    site.wait_until((gate_dir(site.state_dir) / "cold").exists)
+    assert (gate_dir(site.state_dir) / "bell").is_fifo()
+    site.wait_for_job(site.sbatch("true"))

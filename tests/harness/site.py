@@ -29,7 +29,7 @@ from tests.harness.machines import Machines
 from tests.harness.users import SlurmForTests
 
 PATIENCE = 90
-QUICK_SYNC = {"interval": 0.5, "health_interval": 1, "orphan_grace": 3}
+QUICK_SYNC = {"interval": 0.5, "health_interval": 1, "orphan_grace": 3, "settle_time": 3}
 QUICK_IDLE_TIME = 2
 ENDED = {"COMPLETED", "FAILED", "CANCELLED", "NODE_FAIL", "TIMEOUT", "BOOT_FAIL"}
 

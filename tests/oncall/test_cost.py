@@ -15,7 +15,8 @@ from pytest import approx
 
 from slurm_burst.backends.types import Instance, Location, Status
 from slurm_burst.cli import main
-from slurm_burst.daemon.ledger import Ledger
+from slurm_burst.daemon.run_recorder import RunRecorder
+from slurm_burst.journal.lifetimes import row_of
 from slurm_burst.journal.store import Journal
 from slurm_burst.plan.memory import Memory, Tracked
 from slurm_burst.slurm.types import Job
@@ -36,13 +37,14 @@ class Cluster:
 
     def restart(self):
         config = SimpleNamespace(sync=self)
-        self.ledger = Ledger(SimpleNamespace(ports=self, config=config))
+        self.ledger = RunRecorder(SimpleNamespace(ports=self, config=config))
 
     def instance(self, id, node, price, since, registered, until):
         instance = Instance(id, "z", "t", "spot", Status.GONE, 0, "", "", "")
-        times = {"registered_at": registered and MIDNIGHT + registered, "halted_at": MIDNIGHT + until}
+        times = {"registered_at": registered and MIDNIGHT + registered, "billed_until": MIDNIGHT + until}
         where = {"resource": f"queue-{node}/r", "node": node, "price": price}
-        self.journal.close_instance(Tracked(instance, Location("c", "r"), MIDNIGHT + since, **where, **times))
+        tracked = Tracked(instance, Location("c", "r"), 0, billed_from=MIDNIGHT + since, **where, **times)
+        self.journal.write_lifetimes([row_of(tracked)])
 
     def see(self, now, *jobs):
         world = SimpleNamespace(now=MIDNIGHT + now, nodes=dict.fromkeys("abc"))

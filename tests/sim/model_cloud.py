@@ -16,6 +16,8 @@ from slurm_burst.backends.types import (
 
 LISTING_LAG = 6
 ADDRESS_LAG = 1
+# EC2 knows an ended instance for about an hour. This is less, so that an outage in a storm can outlast it.
+FORGOTTEN = 150
 
 
 @dataclass(eq=False)
@@ -33,6 +35,7 @@ class Machine:
     listed_at: float
     boots_at: float
     image: str = "good"  # or hangs, invalid or firewalled
+    type: str = "small"
     meant_for: str = ""
     status: Status = Status.RUNNING
     ends_at: float = float("inf")
@@ -65,6 +68,7 @@ class ModelCloud:
         self.groups = set()
         self.faults = set()
         self.dry = set()  # of (zone, capacity)
+        self.prefers = ""  # a zone
         self.owner = ""
         self.consoles_read = 0
         self.ending_time = (0, 3)  # the least and the most, in seconds
@@ -79,7 +83,7 @@ class ModelCloud:
 
     def offerings(self, source):
         self._reach()
-        return [Offering("small", zone, source.capacity) for zone in source.zones]
+        return [Offering(t, zone, source.capacity) for t in source.instance_types for zone in source.zones]
 
     def launch(self, request):
         self._reach()
@@ -96,6 +100,7 @@ class ModelCloud:
         if request.group:
             self.groups.add(request.group)
         usable = [o for o in request.offerings if (o.zone, o.capacity) not in self.dry]
+        usable = [o for o in usable if o.zone == self.prefers] or usable
         room, cause = (request.count if usable else 0), Cause.NO_CAPACITY
         if usable and "quota" in self.faults:
             room, cause = (
@@ -123,6 +128,7 @@ class ModelCloud:
             *(token, source.key, group, source.price_per_hour, now, now + lag),
             *(now + self.random.uniform(1, 4), image),
             number=number,
+            type=offering.type,
         )
         self.machines[machine.id] = machine
         self.on_create(machine)
@@ -139,6 +145,7 @@ class ModelCloud:
             self._shown(machine)
             for machine in self.machines.values()
             if machine.listed_at <= self.clock()
+            and machine.owner
             and machine.zone not in hidden
             and (
                 machine.status is not Status.GONE or (self.tombstones and self.clock() < machine.ends_at + 30)
@@ -153,10 +160,15 @@ class ModelCloud:
         if "empty listings" in self.faults and self.tombstones:
             return [self._shown(m, Status.MISSING) for m in machines if self.clock() > m.created_at + 30]
         return [
-            self._shown(machine)
+            self._shown(machine, Status.MISSING if self._is_forgotten(machine) else None)
             for machine in machines
             if machine.listed_at <= self.clock() and not ("zone down" in self.faults and machine.zone == "a")
         ]
+
+    def _is_forgotten(self, machine):
+        return (
+            self.tombstones and machine.status is Status.GONE and self.clock() > machine.ends_at + FORGOTTEN
+        )
 
     def terminate(self, instances):
         self._reach()
@@ -168,7 +180,7 @@ class ModelCloud:
             elif "protected" in self.faults:
                 refused[machine.id] = Refusal(Cause.MISCONFIGURED, "Protected")
             elif machine.status is Status.STOPPED:
-                machine.status, machine.ends_at = Status.GONE, self.clock()
+                machine.status = Status.GONE
             elif machine.status is Status.RUNNING:
                 machine.status = Status.ENDING
                 machine.ends_at = self.clock() + self.random.uniform(*self.ending_time)
@@ -202,8 +214,9 @@ class ModelCloud:
     def _shown(self, machine, status=None):
         addressed = self.clock() >= machine.created_at + ADDRESS_LAG or not self.tombstones
         return Instance(
-            *(machine.id, machine.zone, "small", machine.capacity, status or machine.status),
+            *(machine.id, machine.zone, machine.type, machine.capacity, status or machine.status),
             *(machine.created_at, machine.owner, machine.token, machine.source, machine.group),
             addresses={"private": f"ip-{machine.id}"} if addressed else {},
             reclaimed=machine.reclaimed,
+            ended_at=machine.ends_at if self.tombstones and not machine.runs and not status else 0.0,
         )

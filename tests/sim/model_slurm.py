@@ -55,6 +55,7 @@ class ModelJob:
     eligible_at: float = 0.0
     started_at: float = 0.0
     ran: bool = False
+    held: bool = False
     comment: str = ""
     machines: tuple = ()  # that its latest run started on
     cut_off: tuple = ()  # those of them that the order to kill it did not reach
@@ -74,6 +75,8 @@ class ModelSlurm:
         for node in nodes:
             node.address = node.hostname = node.name
         self.job = {}
+        self.restarted_at = 0.0
+        self.fails_over_dead_nodes = False  # as an MPI job does, which exits with an error
         self.on_hook = lambda kind, names: None
         self.on_start = lambda job: None
 
@@ -87,7 +90,11 @@ class ModelSlurm:
         if job.state in ("PENDING", "CONFIGURING", "RUNNING"):
             self._release(job, "CANCELLED")
 
+    def suspend(self, job):
+        job.state = "SUSPENDED"
+
     def restart(self):
+        self.restarted_at = self.clock()
         for node in self.node.values():
             node.shunned = "NOT_RESPONDING" in node.flags
 
@@ -109,16 +116,14 @@ class ModelSlurm:
         return {"SlurmdPort": "6818"}
 
     def aliases_lost_at(self):
-        return 0.0
-
-    def in_charge(self):
-        return True
+        return 0.0 if self.modern else self.restarted_at
 
     def nodes(self):
         return {name: self._shown(node) for name, node in self.node.items()}
 
     def _shown(self, node):
-        base = "DOWN" if node.down else "ALLOCATED" if node.jobs else "IDLE"
+        busy = any(job.state != "SUSPENDED" for job in node.jobs)
+        base = "DOWN" if node.down else "ALLOCATED" if busy else "IDLE"
         completing = ["COMPLETING"] * self._completing(node)
         return Node(
             *(
@@ -132,7 +137,6 @@ class ModelSlurm:
         )
 
     def jobs(self):
-        now = self.clock()
         return {
             id: Job(
                 *(id, "COMPLETING" if job.leaving else job.state),
@@ -142,11 +146,18 @@ class ModelSlurm:
                 time_limit=job.seconds + 60,
                 submitted_at=job.submitted_at,
                 started_at=job.eligible_at if job.state == "PENDING" else job.started_at,
-                reason="BeginTime" if job.eligible_at > now else "Resources",
+                reason=self._reason(job),
                 comment=job.comment,
             )
             for id, job in self.job.items()
         }
+
+    def _reason(self, job):
+        if job.held:
+            return "JobHeldUser"
+        if job.state == "FAILED":
+            return "NonZeroExitCode"
+        return "BeginTime" if job.eligible_at > self.clock() else "Resources"
 
     def bind(self, bindings):
         for binding in bindings:
@@ -171,10 +182,33 @@ class ModelSlurm:
         for job in jobs:
             self.job[job.id].requeue = allowed
 
+    def requeue(self, jobs):
+        for job in (self.job[each.id] for each in jobs):
+            if not job.requeue or job.state == "PENDING":
+                raise SlurmError("Requested operation is presently disabled")
+            if job.state == "CONFIGURING":
+                # Slurm sets no hold if all the job's nodes are booting.
+                any_up = any(self.node[name].booted for name in job.nodes)
+                self._release(job, "PENDING")
+                job.submitted_at = self.clock()
+                if any_up:
+                    self._hold(job)
+            else:
+                job.state = "PENDING"
+                self._hold(job)
+            job.restarts += 1
+
+    def hold(self, jobs):
+        for job in jobs:
+            self.job[job.id].held = True
+
     def start_jobs_after(self, jobs, delay):
         for job in jobs:
             if self.job[job.id].state == "PENDING" and not self.job[job.id].leaving:
                 self.job[job.id].eligible_at = self.clock() + delay
+
+    def reservations(self):
+        return {}
 
     def reserve(self, name, nodes, start):
         assert not nodes
@@ -190,7 +224,7 @@ class ModelSlurm:
     def schedule(self):
         now = self.clock()
         for job in self.job.values():
-            if job.state != "PENDING" or job.eligible_at > now or job.leaving:
+            if job.state != "PENDING" or job.eligible_at > now or job.leaving or job.held:
                 continue
             free = [
                 node
@@ -259,9 +293,17 @@ class ModelSlurm:
                 if now >= job.started_at + LAUNCH_FAILS_AFTER:
                     self._release(job, "PENDING")
                     job.restarts += 1
+            elif job.state == "RUNNING" and self._fails(job):
+                self._release(job, "FAILED")
             elif job.state == "RUNNING" and now >= job.started_at + job.seconds:
                 if all(machine.answers for machine in job.machines):
                     self._release(job, "COMPLETED")
+
+    def _fails(self, job):
+        """Whether the job's script, on a sound first node, sees that another of its nodes has died."""
+        if not (self.fails_over_dead_nodes and job.machines and job.machines[0].answers):
+            return False
+        return not all(machine.runs for machine in job.machines)
 
     def _completing(self, node):
         return any(other is node for job in self.job.values() for other in job.leaving)
@@ -332,6 +374,7 @@ class ModelSlurm:
 
     def _requeue(self, node):
         for job in list(node.jobs):
+            job.held = job.state == "SUSPENDED"  # it keeps its priority of 0
             self._release(job, "PENDING" if job.requeue else "NODE_FAIL")
             job.restarts += 1
             self._hold(job)

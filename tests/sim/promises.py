@@ -40,6 +40,13 @@ class Promises:
             if state == "DOWN" and any(job.state == "RUNNING" for job in node.jobs):
                 require(not self._sound(node.machine), f"7: {node.name} is set down under a healthy job")
 
+    def writing(self, host):
+        require(host is self.sim.host, "a daemon on standby changes Slurm")
+
+    def requeueing(self, jobs):
+        for job in (self.slurm.job[each.id] for each in jobs):
+            require(job.state != "RUNNING", f"7: job {job.id} is requeued while it runs")
+
     def lifting(self, jobs, delay):
         for job in (self.slurm.job[each.id] for each in jobs):
             if job.state == "PENDING" and self.sim.now + delay < job.eligible_at:
@@ -51,13 +58,20 @@ class Promises:
             return
         for other in self.sim.running():
             if other is not machine and other.meant_for == machine.meant_for and other.answers:
-                require(self.sim.given_up(other), f"3: {machine.meant_for} has {other.id} and {machine.id}")
+                excused = other.owner != OWNER or self.sim.given_up(other)
+                require(excused, f"3: {machine.meant_for} has {other.id} and {machine.id}")
         if limit := self.sim.config.budget.per_hour:
             rate = sum(m.price for m in self.sim.running() if m.owner == OWNER and m.token != "stray")
             require(rate <= limit, f"8: {rate} an hour passes the budget of {limit}")
+        if limit := self.sim.config.budget.per_month:
+            # It will be idle for this long, whatever else it does.
+            owed = self.sim.bill.least() + machine.price * self.sim.config.queues["q"].idle_time / 3600
+            asked_at = self.sim.bill.asked_at[machine.token]
+            require(owed <= limit or self.sim.now > asked_at + 2, f"8: {owed} passes the month's {limit}")
 
     def named(self, machine):
-        twins = [m.id for m in self.sim.running() if m.node == machine.node and (m.answers or m is machine)]
+        ours = (m for m in self.sim.running() if m.owner == OWNER)
+        twins = [m.id for m in ours if m.node == machine.node and (m.answers or m is machine)]
         # One that every read hides from a daemon without a journal is gone by promise 4 instead.
         require(len(twins) == 1 or self.sim.listings_lied, f"3: {twins} all run as {machine.node}")
 
@@ -82,7 +96,9 @@ class Promises:
             since = max(self._needed_at.get(machine, machine.created_at), self.sim.disturbed_at)
             require(now - since < LONGEST_UNNEEDED, f"4: {machine.id} is still there")
         for job in self.slurm.job.values():
-            require(job.state != "NODE_FAIL" or job.ran, f"job {job.id} has failed without ever starting")
+            # With no daemon there, Slurm's ResumeTimeout ends a --no-requeue job.
+            if job.state == "NODE_FAIL" and not job.ran and self.sim.helpless_at < job.started_at:
+                raise Violation(f"job {job.id} has failed without ever starting")
 
     def unsettled(self):
         """What still keeps the cluster from being at rest, once the faults are over."""

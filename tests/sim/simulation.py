@@ -7,14 +7,13 @@ from functools import cache, partial
 from random import Random
 
 from slurm_burst import hostlist
-from slurm_burst.backends.types import Offering, Status
+from slurm_burst.backends.types import Cause, CloudError, Offering, Status
 from slurm_burst.config.model import Config
-from slurm_burst.daemon.context import Ports
-from slurm_burst.daemon.engine import Engine
 from slurm_burst.daemon.requests import Request
-from slurm_burst.journal.shared import Shared
 from slurm_burst.journal.store import Journal
 from slurm_burst.slurm.types import SlurmError
+from tests.sim.bill import CHECKPOINT, Bill
+from tests.sim.controllers import Host, SharedInMemory
 from tests.sim.model_cloud import ModelCloud
 from tests.sim.model_slurm import ModelNode, ModelSlurm
 from tests.sim.promises import OWNER, Promises, Violation, require
@@ -35,7 +34,7 @@ class Crash(BaseException):
 
 
 @cache
-def make_config(static, placement, budget):
+def make_config(static, placement, per_hour, per_month=None):
     def source(region, capacity, price):
         place = {"cloud": "local", "directory": "/", "region": region, "zones": ["a", "b"]}
         return {**place, "capacity": capacity, "price_per_hour": price}
@@ -46,9 +45,9 @@ def make_config(static, placement, budget):
         "a": {"nodes": "a[1-5]", "static_nodes": static, "sources": first, **common},
         "b": {"nodes": "b[1-3]", "sources": first[1:], **common},
     }
-    sync = {"orphan_grace": 15, "backoff": 10, "max_backoff": 40, "health_interval": 10}
+    sync = {"orphan_grace": 15, "settle_time": 15, "backoff": 10, "max_backoff": 40, "health_interval": 10}
     settings = {"cluster": "sim", "queues": {"q": {"resources": resources}}, "sync": sync}
-    return Config.model_validate({**settings, "budget": {"per_hour": budget}})
+    return Config.model_validate({**settings, "budget": {"per_hour": per_hour, "per_month": per_month}})
 
 
 class Simulation:
@@ -63,7 +62,9 @@ class Simulation:
             random.choice(["none", "cluster"]),
             random.choice([None, None, 9]),
         )
-        self.config = config or make_config(*self._shape)
+        # A static node would need a whole month's budget.
+        per_month = None if self._shape[0] else random.choice([None, None, 0.5, 1])
+        self.config = config or make_config(*self._shape, per_month)
         nodes = [
             ModelNode(name, "q", static=name in r.static_names) for name, r in self.config.resource_of.items()
         ]
@@ -77,11 +78,16 @@ class Simulation:
         }
         for cloud in self.clouds.values():
             cloud.owner, cloud.on_create, cloud.on_terminate = OWNER, self._created, self.promises.terminating
-        self._journals = [Journal(None), Journal(None)]  # of the two controllers
-        self._shared = Shared()
-        self._spool = []
-        self._engine, self._step_at = None, 0.0
-        self._troubles = []  # ongoing: "slurm down", "partial reads", and cloud faults
+        self.hosts = [Host(self), Host(self)]
+        self.host = self.hosts[0]  # the one in charge
+        self.shared = SharedInMemory(self)
+        self.bill = Bill(self)
+        self.clock_error = 0.0  # of the controllers' clocks
+        self.events = []
+        self.tracebacks = []
+        self.releases_held_jobs = False  # as their users would
+        self.broken_access = set()  # sources' directories, which stand for their credentials here
+        self.troubles = []  # ongoing: "slurm down", "partial reads", and cloud faults
         self._effects_until_crash = None
         self._launches = {}  # by token: its nodes
         self._forsaken = set()  # tokens that a lost journal took with it, or that were given up
@@ -92,6 +98,9 @@ class Simulation:
 
     def clock(self):
         return self.now
+
+    def wall_clock(self):
+        return self.now + self.clock_error
 
     def at(self, delay, event):
         heapq.heappush(self._queue, (self.now + delay, next(self._order), event))
@@ -108,20 +117,21 @@ class Simulation:
         return machine.token in self._forsaken or self._retired(machine)
 
     def _retired(self, machine):
-        memory = self._engine.context.memory if self._engine else self._journals[0].load()
+        memory = self.engine.context.memory if self.engine else self.host.journal.load()
         return machine.id in memory.instances and bool(memory.instances[machine.id].retired)
 
     def start(self):
-        self._start_daemon()
+        self.host.start_daemon()
         self.at(0.5, self._tick)
         return self
 
     def advance(self, seconds):
         end = self.now + seconds
         while self.now < end:
-            if self._engine and self._step_at <= self._queue[0][0]:
-                self.now = max(self.now, self._step_at)
-                event = self._step
+            host = min((h for h in self.hosts if h.engine), key=lambda h: h.step_at, default=None)
+            if host and host.step_at <= self._queue[0][0]:
+                self.now = max(self.now, host.step_at)
+                event = host.step
             else:
                 self.now, _, event = heapq.heappop(self._queue)
             try:
@@ -129,21 +139,39 @@ class Simulation:
             except Crash:
                 self._crash()
 
+    def skip(self, seconds):
+        """Lets a long, quiet time go by without simulating it."""
+        self.now += seconds
+        self.disturbed_at = self.now
+        self._queue = [(at + seconds, order, event) for at, order, event in self._queue]
+
     def run(self):
         self.start()
+        self.releases_held_jobs = True
+        self.slurm.fails_over_dead_nodes = self.random.random() < 0.5
+        if self.random.random() < 0.3:
+            self.hosts[1].start_daemon()
         self.clouds["east"].ending_time = (0, self.random.choice([3, 3, 30]))
         for _ in range(self.random.randint(2, 7)):
             self.at(self.random.uniform(0, STORM), self._submit)
         for _ in range(self.random.randint(1, 9)):
             self.at(self.random.uniform(0, STORM), self._inject)
         self.advance(STORM)
-        while left := self.promises.unsettled() or self._troubles or self.promises.admin_reasons:
+        if self.config.budget.per_month:
+            # Or a job that the month cannot pay for would wait for ever.
+            self.reconfigure(make_config(*self._shape, 1000))
+        while left := self.promises.unsettled() or self.troubles or self.promises.admin_reasons:
             require(self.now < self.disturbed_at + LONGEST_RECOVERY, f"it never comes to rest: {left}")
             self.advance(2)
         rested_at = self.now
-        while self._engine and (left := self._engine.context.problems):
+        self._effects_until_crash = None
+        while left := self.engine.context.problems if self.engine else "no daemon":
             require(self.now < rested_at + 90, f"a problem outlives its cause: {left}")
             self.advance(2)
+        while not self.bill.is_settled():
+            require(self.now < rested_at + 200, "the daemon still counts an instance that has ended")
+            self.advance(2)
+        self.bill.check()
 
     # The world.
 
@@ -151,16 +179,19 @@ class Simulation:
         self.at(1, self._tick)
         for cloud in self.clouds.values():
             cloud.tick()
-        if self._forsaken and any(name.endswith(HIDING) for name in self._troubles):
+        if self._forsaken and any(name.endswith(HIDING) for name in self.troubles):
             self.listings_lied = True
-        if self._troubles or not self._engine:
+        if self.troubles or not self.engine:
             self.disturbed_at = self.now
-        if not self._engine or {"slurm down", "partial reads"}.intersection(self._troubles):
+        if not self.engine or {"slurm down", "partial reads"}.intersection(self.troubles):
             self.helpless_at = self.now
-        if "slurm down" in self._troubles:
+            self.bill.unwatched += 1
+        if "slurm down" in self.troubles:
             for node in self.slurm.node.values():
                 node.heard_at += 1
             return
+        for job in self.slurm.job.values() if self.releases_held_jobs else ():
+            job.held = job.held and self.random.random() < 0.9
         for machine in self.running():
             if machine.can_register and not machine.node and self.now >= machine.boots_at:
                 self._find_name(machine)
@@ -196,26 +227,23 @@ class Simulation:
     def _hook(self, kind, names):
         self.say(f"hook {kind} {names}")
         if self.random.random() < 0.9:
-            self._spool.append(request := Request(kind, self.now, hostlist.fold(names)))
-            if self._engine:
-                self._deliver(request)
+            self.host.request(Request(kind, self.wall_clock(), hostlist.fold(names)))
 
     # Faults.
 
     def _inject(self):
         kinds = [self._cloud_fault] * 5 + [self._shortage] * 3 + [self._lose_machine] * 3 + [self._doom] * 4
-        self.random.choice(
-            [*kinds, self._slurm_fault, self._slurm_fault, self._admin, self._stray, self._cancel]
-        )()
+        kinds += [self._slurm_fault, self._slurm_fault, self._admin, self._stray, self._cancel]
+        self.random.choice([*kinds, self._outage, self._failover, self._clock_step])()
 
     def _during(self, name, seconds, begin=lambda: None, end=lambda: None):
         def finish():
-            self._troubles.remove(name)
+            self.troubles.remove(name)
             self.say(f"over: {name}")
             end()
 
         self.say(f"fault: {name}")
-        self._troubles.append(name)
+        self.troubles.append(name)
         begin()
         self.at(seconds, finish)
 
@@ -225,7 +253,8 @@ class Simulation:
             self.random.choice(CLOUD_FAULTS),
         )
         # A listing is out of date for seconds. The grace time is set above that, as the manual asks.
-        seconds = self.random.uniform(3, 8 if "listings" in fault and self.config.budget.per_hour else 40)
+        budgeted = self.config.budget.per_hour or self.config.budget.per_month
+        seconds = self.random.uniform(3, 8 if "listings" in fault and budgeted else 40)
         self._during(
             f"{cloud.region} {fault}",
             seconds,
@@ -250,7 +279,7 @@ class Simulation:
         elif how == "cut off":
             machine.cut_off = True
         elif how == "stopped":
-            machine.status = Status.STOPPED
+            machine.status, machine.ends_at = Status.STOPPED, self.now
         elif how == "reclaimed":
             machine.status, machine.ends_at, machine.reclaimed = Status.ENDING, self.now + 2, True
         else:
@@ -263,7 +292,7 @@ class Simulation:
 
     def _slurm_fault(self):
         name, longest = self.random.choice([("slurm down", 40), ("partial reads", 6)])
-        if name not in self._troubles and self.now > getattr(self, "_slurm_fault_at", 0) + 30:
+        if name not in self.troubles and self.now > getattr(self, "_slurm_fault_at", 0) + 30:
             self._slurm_fault_at = self.now
             self._during(name, self.random.uniform(2, longest), end=self.slurm.restart)
 
@@ -301,48 +330,112 @@ class Simulation:
         if self.slurm.job:
             self.slurm.cancel(self.random.choice(list(self.slurm.job.values())))
 
-    # The daemon, and the ports through which every effect passes.
+    def _outage(self):
+        """No daemon runs for minutes, and instances end meanwhile."""
+        if self.engine:
+            seconds = self.random.uniform(30, 400)
+            self.stop_daemon(cleanly=self.random.random() < 0.5)
+            self._during("no daemon", seconds, end=self.host.start_daemon)
+            for machine in self.running():
+                if machine.owner == OWNER and self.random.random() < 0.6:
+                    self.at(self.random.uniform(0, seconds / 2), partial(self._reclaim, machine))
 
-    def _effect(self):
-        if self._effects_until_crash is not None:
+    def _reclaim(self, machine):
+        if machine.answers:
+            self.lose(machine, "reclaimed")
+
+    def _failover(self):
+        """The backup takes over from a primary whose daemon lives on, and later hands back."""
+        if self.host is self.hosts[0]:
+            self.take_over(self.hosts[1])
+            self.hosts[1].start_daemon()
+            seconds = self.random.uniform(5, 200)
+            self._during("on the backup", seconds, end=partial(self.take_over, self.hosts[0]))
+
+    def _clock_step(self):
+        if not self.clock_error:
+            begin, end = partial(self.step_clock, 7200), partial(self.step_clock, -7200)
+            self._during("clock ahead", self.random.uniform(2, 40), begin, end)
+
+    # The controllers.
+
+    @property
+    def engine(self):
+        """That of the controller in charge, or None while its daemon is not running."""
+        return self.host.engine
+
+    def take_over(self, host):
+        if host is not self.host:
+            self.say(f"controller {self.hosts.index(host)} takes over")
+            self.host.spool.clear()
+            self.host = host
+            self._lose_track()
+
+    def stop_daemon(self, cleanly=True):
+        self._effects_until_crash = None
+        if self.engine.role != "active":
+            # It shares nothing while slurmctld is away, since the other controller may be in charge.
+            self.bill.doubt = max(self.bill.doubt, CHECKPOINT + self.bill.unwatched)
+        if cleanly:
+            self.engine.close()
+        else:
+            self.bill.doubt = max(self.bill.doubt, CHECKPOINT)
+        self.host.engine, self.helpless_at = None, self.now
+
+    def step_clock(self, seconds):
+        self.clock_error += seconds
+        if self.engine and self.engine.role == "active":
+            self.host.step_at = self.now
+        elif seconds < 0:
+            self.bill.clock_set_back_unwatched = True
+
+    def reconfigure(self, config):
+        self.config = config
+        for host in self.hosts:
+            if host.engine:
+                host.engine.reconfigure(config)
+                host.step_at = self.now
+
+    def _lose_track(self):
+        """The daemon that comes next does not know of the launches so far."""
+        self._forsaken.update(self._launches)
+        self.helpless_at = self.now
+        self.bill.doubt = max(self.bill.doubt, CHECKPOINT)
+
+    def _crash(self):
+        self.crashes += 1
+        crashed = self.host
+        self.stop_daemon(cleanly=False)
+        fate = self.random.choice(["kept", "kept", "kept", "lost", "takeover"])
+        self.say(f"fault: crash; the journal is {fate}")
+        if fate == "lost":
+            crashed.journal = Journal(None)
+            crashed.spool.clear()
+            self._lose_track()
+        elif fate == "takeover":
+            self.take_over(next(host for host in self.hosts if host is not crashed))
+        for host in dict.fromkeys((self.host, crashed)):
+            self.at(self.random.uniform(0.1, 12), host.start_daemon)
+
+    # What the daemons' ports call.
+
+    def effect(self, host):
+        if self._effects_until_crash is not None and host is self.host:
             self._effects_until_crash -= 1
             if self._effects_until_crash < 0:
                 raise Crash
 
-    def _crash(self):
-        self.crashes += 1
-        self.helpless_at = self.now
-        self._engine = self._effects_until_crash = None
-        fate = self.random.choice(["kept", "kept", "kept", "lost", "takeover"])
-        self.say(f"fault: crash; the journal is {fate}")
-        if fate == "lost":
-            self._journals[0] = Journal(None)
-        elif fate == "takeover":
-            self._journals.reverse()
-        if fate != "kept":
-            self._forsaken.update(self._launches)
-            self._spool.clear()
-        self.at(self.random.uniform(0.1, 12), self._start_daemon)
+    def backend(self, location):
+        if dict(location.access)["directory"] in self.broken_access:
+            raise CloudError(Cause.MISCONFIGURED, "NoCredentials: there is no such file")
+        return self.clouds[location.region]
 
-    def _start_daemon(self):
-        journal = self._journals[0]
-        ports = Ports(
-            slurm=_Controller(self),
-            backend=lambda location, mark: self.clouds[location.region],
-            shared=lambda: _SharedStore(self),
-            journal=_Journal(self, journal),
-            runner=self,
-            clock=self.clock,
-            new_token=lambda: f"t{next(self._order)}",
-            log=self._logged,
-            save_console=self._save_console,
-            try_ports=lambda targets: self.try_ports(targets),
-        )
-        self._engine, self._step_at = Engine(ports, self.config, journal.load()), self.now
-        for request in self._spool:
-            self._deliver(request)
+    def new_token(self):
+        token = f"t{next(self._order)}"
+        self.bill.asked_at[token] = self.now
+        return token
 
-    def _save_console(self, node, id, output):
+    def save_console(self, node, id, output):
         self.consoles.append(id)
         return id
 
@@ -350,17 +443,10 @@ class Simulation:
         listening = {f"ip-{machine.id}" for machine in self.running() if machine.answers}
         return ["" if address in listening else "timed out" for address, _ in targets]
 
-    def _logged(self, event):
+    def logged(self, event):
+        self.events.append(event)
         self.say(f"    {event.text} {list(event.nodes) or ''} {list(event.jobs) or ''}")
         require(not event.text.startswith("planning"), event.text)
-
-    def _deliver(self, request):
-        self._engine.request(request, lambda: request in self._spool and self._spool.remove(request))
-        self._step_at = self.now
-
-    def _step(self):
-        # A step takes time too, or one that always finds work would never let the clock move.
-        self._step_at = max(self._engine.step(), self.now + 0.05)
 
     def note_journal(self, memory):
         for token, launch in memory.launches.items():
@@ -371,79 +457,6 @@ class Simulation:
                     self.launched_for[token] = [(id, self.slurm.job[id].restarts) for id in jobs]
             if launch.abandoned_at:
                 self._forsaken.add(token)
-
-    def submit(self, work, done):
-        """The Runner. A call reaches the cloud after a while, whatever has become of the daemon."""
-        self._effect()
-        engine = self._engine
-
-        def answer(result):
-            if self._engine is engine:
-                done(result)
-                self._step_at = min(self._step_at, self.now + 0.02)
-
-        def arrive():
-            self.at(self.random.uniform(0.01, 0.8), partial(answer, work()))
-
-        self.at(self.random.uniform(0.01, 0.5), arrive)
-
-
-class _Controller:
-    def __init__(self, simulation):
-        self._sim = simulation
-
-    def __getattr__(self, name):
-        return partial(self._call, name)
-
-    def _call(self, name, *arguments):
-        sim = self._sim
-        if "slurm down" in sim._troubles:
-            raise SlurmError("Unable to contact slurm controller")
-        if name not in ("nodes", "jobs", "settings", "in_charge", "aliases_lost_at", "reserve"):
-            sim._effect()
-            sim.say(
-                f"    scontrol {name} {[getattr(a, 'id', a) for a in arguments[0]]} {str(arguments[1:])[:90]}"
-            )
-        if name == "change_nodes":
-            sim.promises.changing(*(*arguments, "")[:3])
-        elif name == "start_jobs_after":
-            sim.promises.lifting(*arguments)
-        result = getattr(sim.slurm, name)(*arguments)
-        if name == "nodes":
-            # slurmctld does not stand still between our read and our writes.
-            if sim.random.random() < 0.2:
-                sim.slurm.schedule()
-            if "partial reads" in sim._troubles:
-                return {name: node for name, node in result.items() if name[0] != "a"}
-        return result
-
-
-class _Journal:
-    def __init__(self, simulation, journal):
-        self._sim, self._journal = simulation, journal
-
-    def __getattr__(self, name):
-        return getattr(self._journal, name)
-
-    def save(self, memory):
-        self._sim._effect()
-        self._journal.save(memory)
-        self._sim.note_journal(memory)
-
-
-class _SharedStore:
-    def __init__(self, simulation):
-        self._sim = simulation
-
-    def owner(self):
-        return OWNER
-
-    def load(self):
-        return self._sim._shared
-
-    def save(self, shared):
-        self._sim._effect()
-        self._sim._shared = shared
 
 
 def violation(seed):

@@ -36,7 +36,7 @@ def test_probes_that_fail_end_nothing_while_slurm_reaches_the_nodes():
 
 
 def test_a_running_job_outlives_a_cut_that_is_shorter_than_slurmd_timeout():
-    sim = cluster(sync={"orphan_grace": 5})
+    sim = cluster(sync={"settle_time": 5})
     job, node = running_job(sim)
     node.machine.cut_off = True
     sim.advance(40)

@@ -1,13 +1,13 @@
 """Scripted stories on the simulation's models, at default settings and over hours of virtual time."""
 
-from dataclasses import replace
+import json
 
 import pytest
 
 from slurm_burst.admin.include import resume_timeouts
 from slurm_burst.backends.types import Offering
-from slurm_burst.config.model import Config
-from slurm_burst.plan.budget import month_of
+from slurm_burst.config.load import parse_config
+from slurm_burst.core.money.ledger import month_of
 from slurm_burst.plan.reasons import set_by_admin
 from slurm_burst.slurm.types import Node, SlurmUnreachable
 from tests.sim.promises import OWNER
@@ -17,10 +17,19 @@ DAY = 86400
 EVERY_POOL = {("a", "on-demand"), ("b", "on-demand")}
 
 
+def source(**settings):
+    place = {"cloud": "local", "directory": "/", "region": "east", "zones": ["a", "b"]}
+    return {**place, "price_per_hour": 1, **settings}
+
+
+def configured(nodes=4, sources=None, **settings):
+    """Read as a file is, so that a resource inherits the cluster's settings."""
+    queues = {"q": {"resources": {"a": {"nodes": f"a[1-{nodes}]", "sources": sources or source()}}}}
+    return parse_config(json.dumps({"cluster": "sim", "queues": queues, **settings}).encode(), "sim.yaml")
+
+
 def cluster(nodes=4, at=START, **settings):
-    source = {"cloud": "local", "directory": "/", "region": "east", "zones": ["a", "b"], "price_per_hour": 1}
-    queues = {"q": {"resources": {"a": {"nodes": f"a[1-{nodes}]", "sources": source}}}}
-    config = Config.model_validate({"cluster": "sim", "queues": queues, **settings})
+    config = configured(nodes, **settings)
     sim = Simulation(1, config=config)
     sim.now = sim.disturbed_at = at
     sim.slurm.resume_timeout = resume_timeouts(config)["q"]
@@ -47,15 +56,36 @@ def test_a_job_finishes_on_a_node_that_no_longer_fits_slurm_conf():
 
 def test_a_suspended_job_keeps_the_instance_of_its_drained_node():
     sim = cluster(keep_drained=60)
-    _, node = running_job(sim)
-    nodes, jobs = sim.slurm.nodes, sim.slurm.jobs
-    sim.slurm.nodes = lambda: {
-        k: replace(n, state=n.state - {"ALLOCATED"} | {"IDLE"}) for k, n in nodes().items()
-    }
-    sim.slurm.jobs = lambda: {id: replace(job, state="SUSPENDED") for id, job in jobs().items()}
+    job, node = running_job(sim)
+    machine = node.machine
+    sim.slurm.suspend(job)
     sim.slurm.change_nodes([node.name], "DRAIN", "storage work")
     sim.advance(300)
-    assert sim.running() == [node.machine]
+    assert sim.running() == [machine]
+
+
+@pytest.mark.parametrize(
+    ("state", "reason"), [("DRAIN", "storage work"), ("DRAIN", "slurm-burst: recycled"), ("POWER_DOWN", "")]
+)
+def test_a_suspended_job_is_requeued_when_its_drained_node_is_lost(state, reason):
+    sim = cluster()
+    job, node = running_job(sim)
+    sim.slurm.suspend(job)
+    sim.slurm.change_nodes([node.name], state, reason)
+    sim.advance(30)
+    sim.lose(node.machine, "reclaimed")
+    sim.advance(30)
+    assert (job.state, job.restarts) == ("PENDING", 1)
+
+
+def test_a_long_orphan_grace_delays_nothing_but_orphans():
+    sim = cluster(boot_timeout=90, sync={"orphan_grace": "1h"})
+    sim.clouds["east"].faults.add("image hangs")
+    job = sim.slurm.submit("q", 1, 10, requeue=False)
+    sim.advance(20)
+    sim.clouds["east"].faults.clear()
+    sim.advance(120)
+    assert job.state == "COMPLETED"
 
 
 def test_a_hanging_image_does_not_end_a_no_requeue_job():

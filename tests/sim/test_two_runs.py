@@ -50,7 +50,7 @@ def test_a_job_waits_though_the_daemon_never_saw_it_run():
         sim.slurm.tick()
     assert (job.state, job.machines) == ("RUNNING", first.machines)
     sim.lose(*job.machines, "shut down")
-    runs_again_soon_after(sim, job, job.machines, 140)
+    runs_again_soon_after(sim, job, job.machines, 20)
 
 
 def test_a_job_waits_for_a_down_node_whose_registration_slurm_refused():

@@ -57,7 +57,15 @@ def start(site):
     settings = {"max_nodes": 4, "boot_timeout": 60}
     config = queues(
         idle_time=5,
-        sync={"interval": 1, "health_interval": 2, "orphan_grace": 10, "backoff": 5, "max_backoff": 20},
+        sync={
+            "interval": 1,
+            "health_interval": 2,
+            "orphan_grace": 10,
+            "settle_time": 10,
+            "backoff": 5,
+            "max_backoff": 20,
+            "job_losses": 100,  # the faults strike at random, and nobody releases a held job
+        },
         aws=resource(ec2.source(capacity="spot"), ec2.source(), placement="cluster", **settings),
         gcp=resource(gce.source(capacity="spot"), gce.source(), placement="cluster", **settings),
         both=resource(ec2.source(), gce.source(), **settings),

@@ -7,7 +7,7 @@ from typing import Annotated, Any, ClassVar, Literal
 from pydantic import BeforeValidator, Field, model_validator
 
 from slurm_burst.backends.source import AbsolutePath, Source
-from slurm_burst.backends.types import Limits, Location
+from slurm_burst.backends.types import Instance, Limits, Location
 from slurm_burst.config.fields import Keyword, Many, Section, shaped
 
 Strategy = Literal[
@@ -106,6 +106,7 @@ class Ec2Source(Source):
         "pricing_endpoint_url",
         "quotas_endpoint_url",
     }
+    CHOICES: ClassVar[frozenset[str]] = frozenset({"instance_types", "vcpus", "subnets"})
 
     cloud: Literal["aws"]
     """Amazon EC2."""
@@ -171,6 +172,9 @@ class Ec2Source(Source):
             "profile": self.profile,
         }
         return Location(self.cloud, self.region, tuple((k, v) for k, v in access.items() if v))
+
+    def admits(self, instance: Instance) -> bool:
+        return not (self.subnets and instance.subnet) or instance.subnet in self.subnets
 
     def limits(self) -> Limits:
         return Limits(

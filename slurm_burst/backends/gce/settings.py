@@ -150,6 +150,7 @@ class GceSource(Source):
     """A source on Compute Engine."""
 
     SPARES_INSTANCES: ClassVar[frozenset[str]] = Source.SPARES_INSTANCES | {"max_run_duration"}
+    CHOICES: ClassVar[frozenset[str]] = frozenset({"zones", "machine_types"})
 
     cloud: Literal["gcp"]
     """Selects Compute Engine."""

@@ -11,6 +11,7 @@ class LocalSource(Source):
     """A source whose instances are processes on this machine, for the demo."""
 
     SPARES_INSTANCES = Source.SPARES_INSTANCES | {"stock"}
+    CHOICES = frozenset({"zones", "instance_types"})
 
     cloud: Literal["local"]
     directory: str = Field(pattern=r"^/[\w./+@-]*$")

@@ -1,4 +1,4 @@
-"""Feeds the journal's ledger from each pass."""
+"""Records the jobs' runs from each pass, so that `cost` can share the instances' time among them."""
 
 import math
 import sqlite3
@@ -14,7 +14,9 @@ _SETTLE_INTERVAL = 10
 _PRUNE_INTERVAL = 3600
 
 
-class Ledger:
+class RunRecorder:
+    """Keeps the journal's runs, and its sums by the hour, up to date."""
+
     def __init__(self, context: Context) -> None:
         self._context = context
         self._known: dict[int, Job] | None = None
@@ -24,10 +26,10 @@ class Ledger:
         journal, now = self._context.ports.journal, done.world.now
         if done.jobs is not None:
             self._note_jobs(done.jobs, done.world.nodes, now)
-        if now - self._pruned_at >= _PRUNE_INTERVAL:
+        if abs(now - self._pruned_at) >= _PRUNE_INTERVAL:
             self._pruned_at = now
             journal.write(partial(books.prune, before=now - self._context.config.sync.history))
-        if now - self._settled_at >= _SETTLE_INTERVAL:
+        if abs(now - self._settled_at) >= _SETTLE_INTERVAL:
             self._settled_at = now
             journal.write(partial(books.settle, now=now))
 

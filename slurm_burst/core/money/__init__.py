@@ -1,0 +1,1 @@
+"""What instances have cost, and what may still be spent."""

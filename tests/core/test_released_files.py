@@ -1,0 +1,85 @@
+"""Files that release 0.1.1's daemon wrote on a real Slurm, with a job finished, one running and one booting.
+
+They never change. cost.json is what that release's `cost` printed for them.
+"""
+
+import json
+import shutil
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+from unittest import mock
+
+import pytest
+from click.testing import CliRunner
+from pytest import approx
+
+from slurm_burst.cli import main
+from slurm_burst.core.money.ledger import Ledger
+from slurm_burst.journal import lifetimes, reader
+from slurm_burst.journal.shared import SharedFiles
+from slurm_burst.journal.store import Journal
+from slurm_burst.oncall.history import look_up
+from slurm_burst.oncall.privacy import Viewer
+
+RELEASED = Path(__file__).with_name("release-0.1.1")
+
+
+@pytest.fixture
+def journal(tmp_path):
+    with closing(sqlite3.connect(tmp_path / "journal.db")) as db:
+        db.executescript((RELEASED / "journal.sql").read_text("utf-8"))
+    with closing(Journal(tmp_path / "journal.db")) as journal:
+        yield journal
+
+
+def test_the_working_state_opens_whole(journal):
+    memory = journal.load()
+    assert (journal.damage, len(memory.catalogs)) == ("", 1)
+    running, booting = sorted(memory.instances.values(), key=lambda tracked: tracked.node)
+    assert running.registered_at and booting.bound_at and not booting.registered_at
+    assert [(each.billed_from, each.billed_until) for each in (running, booting)] == [
+        (running.since, 0),
+        (booting.since, 0),
+    ]
+
+
+def test_cost_and_why_give_the_old_figures_and_stories(journal, tmp_path):
+    journal.save(journal.load())
+    (tmp_path / "config.yaml").write_text("state_dir: .\n")
+    old = json.loads((RELEASED / "cost.json").read_text())
+    period = [f"--{key}={old[key].removesuffix('Z')}" for key in ("since", "until")]
+    with mock.patch("time.time", return_value=4e9):
+        result = CliRunner().invoke(
+            main, ["cost", f"--config={tmp_path}/config.yaml", "--by=job", "--json", *period]
+        )
+    assert json.loads(result.stdout) == old
+    with reader.reading(tmp_path) as db:
+        kinds = [step["kind"] for step in look_up(db, "1", Viewer(), 4e9).steps]
+    assert list(dict.fromkeys(kinds)) == [
+        "submitted",
+        "allocated",
+        "launch",
+        "launched",
+        "bound",
+        "registered",
+        "started",
+        "ended",
+    ]
+
+
+def test_the_shared_state_opens_whole_and_its_total_is_not_counted_twice(journal, tmp_path):
+    shutil.copytree(RELEASED, tmp_path / "slurm-burst")
+    store = SharedFiles({"StateSaveLocation": str(tmp_path)}, tmp_path)
+    old = json.loads((RELEASED / "shared.json").read_text())
+    journal.load()
+    shared = store.load()
+    assert (store.owner(), shared.journal) == ((RELEASED / "owner").read_text().strip(), journal.id)
+    assert (shared.paused, [each.region for each in shared.locations]) == (old["paused"], ["us-east-1"])
+    ledger = Ledger(shared.carried)
+    for id, row in journal.query(lambda db: lifetimes.read(db, 0)).items():
+        ledger.record(id, row.lifetime)
+    assert ledger.spent(old["spent_through"]) == approx(old["spent"])
+    store.save(shared)
+    assert store.load() == shared
+    assert json.loads((tmp_path / "slurm-burst/shared.json.format-1").read_text()) == old

@@ -1,0 +1,164 @@
+"""A controller host with its daemon, and the ports through which each of the daemon's effects passes."""
+
+from dataclasses import replace
+from functools import partial
+
+from slurm_burst.daemon.context import Ports
+from slurm_burst.daemon.engine import Engine
+from slurm_burst.daemon.run_recorder import RunRecorder
+from slurm_burst.journal.shared import Shared
+from slurm_burst.journal.store import Journal
+from slurm_burst.slurm.types import SlurmError
+from tests.sim.promises import OWNER
+
+_READS = ("nodes", "jobs", "settings", "aliases_lost_at", "reservations")
+
+
+class Host:
+    """One controller of a pair. It has its own journal and request spool."""
+
+    def __init__(self, simulation):
+        self.sim = simulation
+        self.journal = Journal(None)
+        self.spool = []
+        self.engine, self.step_at = None, 0.0
+
+    def start_daemon(self):
+        sim = self.sim
+        if self.engine:
+            return
+        ports = Ports(
+            slurm=_Controller(self),
+            backend=lambda location, mark: sim.backend(location),
+            shared=lambda settings: sim.shared,
+            journal=_Journal(self),
+            runner=self,
+            clock=sim.wall_clock,
+            steady_clock=sim.clock,
+            new_token=sim.new_token,
+            log=sim.logged,
+            log_traceback=lambda what, error: sim.tracebacks.append(error),
+            save_console=sim.save_console,
+            try_ports=lambda targets: sim.try_ports(targets),
+        )
+        self.engine, self.step_at = Engine(ports, sim.config, self.journal.load()), sim.now
+        self.engine.on_pass.append(RunRecorder(self.engine.context).note)
+        for request in self.spool:
+            self._deliver(request)
+
+    def request(self, request):
+        self.spool.append(request)
+        if self.engine:
+            self._deliver(request)
+
+    def _deliver(self, request):
+        self.engine.request(request, lambda: request in self.spool and self.spool.remove(request))
+        self.step_at = self.sim.now
+
+    def step(self):
+        sim = self.sim
+        # A step takes time too, or one that always finds work would never let the clock move.
+        self.step_at = max(self.engine.step() - sim.clock_error, sim.now + 0.05)
+
+    def submit(self, work, done):
+        """The Runner. A call reaches the cloud after a while, whatever has become of the daemon."""
+        sim, engine = self.sim, self.engine
+        sim.effect(self)
+
+        def answer(result):
+            if self.engine is engine:
+                if self is sim.host:
+                    sim.bill.note_answer(result)
+                done(result)
+                self.step_at = min(self.step_at, sim.now + 0.02)
+
+        def arrive():
+            sim.at(sim.random.uniform(0.01, 0.8), partial(answer, work()))
+
+        sim.at(sim.random.uniform(0.01, 0.5), arrive)
+
+
+class _Controller:
+    """The model keeps true time. While the host's clock is wrong, the times that it shows are off alike."""
+
+    def __init__(self, host):
+        self._host, self._sim = host, host.sim
+
+    def __getattr__(self, name):
+        return partial(self._call, name)
+
+    def _call(self, name, *arguments):
+        sim = self._sim
+        if "slurm down" in sim.troubles:
+            raise SlurmError("Unable to contact slurm controller")
+        if name == "in_charge":
+            return self._host is sim.host
+        if name not in _READS:
+            sim.promises.writing(self._host)
+            sim.effect(self._host)
+            subjects = [getattr(each, "id", each) for each in arguments[0]]
+            sim.say(f"    scontrol {name} {subjects} {str(arguments[1:])[:90]}")
+        if name == "change_nodes":
+            sim.promises.changing(*(*arguments, "")[:3])
+        elif name == "start_jobs_after":
+            sim.promises.lifting(*arguments)
+        elif name == "requeue":
+            sim.promises.requeueing(*arguments)
+        result = self._by_host_clock(name, getattr(sim.slurm, name)(*arguments))
+        if name == "nodes":
+            # slurmctld does not stand still between our read and our writes.
+            if sim.random.random() < 0.2:
+                sim.slurm.schedule()
+            if "partial reads" in sim.troubles:
+                return {name: node for name, node in result.items() if name[0] != "a"}
+        return result
+
+    def _by_host_clock(self, name, result):
+        error = self._sim.clock_error
+        fields = {"nodes": ("reason_at",), "jobs": ("submitted_at", "started_at")}.get(name)
+        if error and fields:
+            return {
+                key: replace(each, **{f: getattr(each, f) + error for f in fields if getattr(each, f)})
+                for key, each in result.items()
+            }
+        return result and result + error if name == "aliases_lost_at" else result
+
+
+class _Journal:
+    def __init__(self, host):
+        self._host, self._journal = host, host.journal
+
+    def __getattr__(self, name):
+        return getattr(self._journal, name)
+
+    def save(self, memory):
+        self._host.sim.effect(self._host)
+        self._journal.save(memory)
+        self._host.sim.note_journal(memory)
+
+
+class SharedInMemory:
+    """StateSaveLocation."""
+
+    def __init__(self, simulation):
+        self._sim, self._shared, self._rows = simulation, Shared(), {}
+
+    def admit(self, settings, confirmed=False):
+        return ""
+
+    def owner(self):
+        return OWNER
+
+    def load(self):
+        return self._shared
+
+    def save(self, shared):
+        self._sim.effect(self._sim.host)
+        self._shared = shared
+
+    def lifetimes(self):
+        return dict(self._rows)
+
+    def add_lifetimes(self, rows, now):
+        self._sim.effect(self._sim.host)
+        self._rows |= {row.id: row for row in rows}
