@@ -218,7 +218,7 @@ class Engine:
         """Nothing is left to do until Slurm or an admin asks."""
         memory = self.context.memory
         if self.role in ("standby", "blocked"):
-            return True
+            return self.role == "standby"
         if not self.last or self._requests or self.last.plan.actions:
             return False
         static = {name for r in self.context.config.resources.values() for name in r.static_names}

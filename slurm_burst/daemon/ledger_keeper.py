@@ -18,6 +18,9 @@ from slurm_burst.journal.migrations import JournalError
 from slurm_burst.journal.shared import Shared, SharedStore
 from slurm_burst.plan.memory import Tracked
 
+# A clock that is further behind the ledger than this is the one that is wrong, as before its first NTP reply.
+_LARGEST_CORRECTION = 86400
+
 
 class LedgerKeeper:
     """Fills the ledger when a daemon takes charge, and then follows its instances."""
@@ -52,7 +55,8 @@ class LedgerKeeper:
         latest = max([shared.saved_at, *(row.ended_at or row.launched_at for row in rows.values())])
         if latest - context.now >= SMALLEST_STEP:  # the clock was set back while no daemon watched it
             shift_timers(memory, context.now - latest, after=context.now)
-            self.set_back(latest - context.now, after=context.now, rows=rows)
+            if latest - context.now < _LARGEST_CORRECTION:
+                self.set_back(latest - context.now, after=context.now, rows=rows)
 
     def update(self) -> None:
         """Brings the ledger in memory up to date with the instances."""

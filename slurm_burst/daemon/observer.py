@@ -177,6 +177,8 @@ class Observer:
         was_whole = location in memory.listed
         memory.listed.discard(location)
         if isinstance(result, Refusal):
+            if not expected and location not in memory.locations.keys() | self._configured():
+                return  # it was given up during this read
             self._problem(str(location), location, f"cannot list instances: {result.words}")
             self._unlistable.add(location)
             self._give_up_if_replaced(location, result)
@@ -210,16 +212,23 @@ class Observer:
             context.tell("foreign", f"{text} name; they are left alone", level="warning")
         self.foreign[location] = foreign
 
+    def _configured(self) -> set[Location]:
+        return {source.location for source in self._context.config.sources.values()}
+
     def _give_up_if_replaced(self, location: Location, refusal: Refusal) -> None:
         """A location that has left the config may never answer again, as when its credentials have moved."""
         context, memory = self._context, self._context.memory
-        in_config = {source.location for source in context.config.sources.values()}
+        in_config = self._configured()
         if location in in_config:
             return
         # If the config reaches the same account in another way, its listing has taken over what still runs.
         replaced = any(other.place == location.place for other in in_config & memory.listed)
         left = [t.instance for t in memory.instances.values() if t.location == location]
-        if replaced or (refusal.cause is Cause.MISCONFIGURED and not left):
+        if refusal.cause is Cause.MISCONFIGURED and (replaced or not left):
+            if left and location not in memory.unusable:
+                ids = ", ".join(instance.id for instance in left)
+                text = f"no credentials show these in {location}; delete any that still run: {ids}"
+                context.tell("location", text, level="warning")
             memory.unusable.add(location)
             if context.now >= memory.blind_until:
                 track(context, location, [replace(instance, status=Status.MISSING) for instance in left])

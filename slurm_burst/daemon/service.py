@@ -110,7 +110,7 @@ class Service:
             if once and not self._threads.pending and (not engine.context.changed or engine.role != "active"):
                 return
             busy_at = busy_at if engine.idle else now
-            answered_at = answered_at if engine.role == "no controller" else now
+            answered_at = answered_at if engine.role in ("no controller", "blocked") else now
             if post.detached and (now - busy_at > _LINGER or now - answered_at > _ORPHANED) and self._leave():
                 return
             rest = min(due, self._reporter.due) - engine.context.now

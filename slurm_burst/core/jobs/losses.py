@@ -7,6 +7,9 @@ from slurm_burst.config.model import Sync
 from slurm_burst.core.backoff import doubled
 from slurm_burst.slurm.types import Job
 
+# A run that has lasted this long shows that the job does not kill its nodes, and so starts the count again.
+_LONG_RUN = 3600
+
 
 class LossState(str, Enum):
     WAITING = "waiting"  # to run again, at `retry_at` or later
@@ -44,7 +47,7 @@ def after_loss(
     """The record once `run` has lost a node. A run counts once, and the first is not delayed."""
     if old and old.restarts == run.restarts:
         return old
-    count = old.count + 1 if old else 1
+    count = old.count + 1 if old and now - run.started_at < _LONG_RUN else 1
     state = LossState.HOLDING if count >= sync.job_losses else LossState.WAITING
     delay = doubled(sync.backoff, count - 2, sync.max_backoff) if count > 1 else 0
     return Losses(state, count, run.restarts, node, instance, cause, now + delay)

@@ -1,0 +1,75 @@
+"""Faults that look like something that the daemon acts on, and are not."""
+
+from pytest import approx
+
+from slurm_burst.journal.shared import SharedError
+from tests.sim.model_cloud import ModelCloud
+from tests.sim.promises import OWNER
+from tests.sim.test_stories import DAY, cluster, configured, running_job, source
+
+
+def without_promises(sim):
+    """The storm's checks know neither a second account nor days that are skipped."""
+    sim.promises.each_second = lambda: None
+    return sim
+
+
+def test_an_outage_of_an_account_that_has_left_the_config_leaks_none_of_its_instances():
+    sim = without_promises(cluster(sources=source(directory="/old")))
+    old, new = sim.clouds["east"], ModelCloud("east", sim.clock, sim.random, True)
+    new.owner = OWNER
+    sim.backend = lambda location: old if dict(location.access)["directory"] == "/old" else new
+    job, node = running_job(sim)
+    machine = node.machine
+    sim.reconfigure(configured(sources=source(directory="/new")))
+    sim.advance(60)
+    old.faults.add("outage")
+    sim.advance(10)
+    sim.slurm.cancel(job)
+    sim.advance(900)
+    old.faults.clear()
+    sim.advance(900)
+    assert (machine.runs, sim.engine.context.problems) == (False, {})
+
+
+def test_a_long_job_that_loses_a_node_every_few_days_is_never_held():
+    sim = without_promises(cluster())
+    job = sim.slurm.submit("q", 2, 30 * DAY)
+    for _ in range(4):
+        sim.advance(300)
+        for node in sim.slurm.node.values():
+            node.heard_at += 2 * DAY
+        sim.skip(2 * DAY)
+        sim.advance(40)
+        sim.lose(job.machines[0], "impaired")
+    sim.advance(300)
+    assert (job.state, job.restarts) == ("RUNNING", 4)
+
+
+def test_a_daemon_that_cannot_read_the_shared_state_still_has_work_to_do():
+    def fail():
+        raise SharedError("Stale file handle")
+
+    sim = cluster()
+    running_job(sim)
+    sim.stop_daemon()
+    sim.shared.load = fail
+    sim.host.start_daemon()
+    sim.advance(4)
+    assert (sim.engine.role, sim.engine.idle) == ("blocked", False)
+
+
+def test_a_start_with_the_clock_weeks_behind_leaves_the_spend_as_it_is():
+    sim = without_promises(cluster())
+    sim.slurm.submit("q", 2, 600)
+    running_job(sim)
+    sim.advance(1500)
+    sim.stop_daemon()
+    sim.step_clock(-40 * DAY)
+    sim.host.start_daemon()
+    sim.advance(10)
+    sim.step_clock(40 * DAY)
+    sim.advance(60)
+    assert sim.bill.reported() == approx(
+        dict.fromkeys(("status", "budget", "cost"), sim.bill.true()), abs=0.02
+    )
