@@ -1,5 +1,6 @@
 """An upgrade from release 0.1.1, whose own daemon and commands run first."""
 
+import shutil
 import subprocess
 import sys
 import time
@@ -28,6 +29,8 @@ RELEASE = "dab9e3b"
 @pytest.fixture
 def released(tmp_path):
     """Gives the command line for a module of that release."""
+    if not shutil.which("git"):
+        pytest.skip("git is missing, as in the roots of scripts/test-versions")
     archive = subprocess.run(
         ["git", "archive", RELEASE, "slurm_burst"], cwd=Path(__file__).parents[2], capture_output=True
     )
