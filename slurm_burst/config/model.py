@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from datetime import date
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -13,7 +14,7 @@ from slurm_burst.backends.source import Source
 from slurm_burst.backends.types import Location
 from slurm_burst.config.locate import DEFAULT_STATE_DIR
 from slurm_burst.config.sources import AnySource
-from slurm_burst.fields import Duration, Keyword, Many, Memory, Name, Section, mebibytes
+from slurm_burst.fields import Duration, Keyword, Many, Memory, Name, Section, mebibytes, shaped
 from slurm_burst.node.settings import NodeSetup
 
 # `conf` gives this feature to every node, so that one which has left the config is still known as ours.
@@ -36,6 +37,28 @@ class Budget(Section):
     """The most that all instances together may cost in an hour."""
     per_month: float | None = Field(default=None, ge=0)
     """The most to spend in a calendar month (UTC), counting what running jobs are committed to."""
+
+
+class Grant(Section):
+    """What a Slurm account and its sub-accounts may spend. It has either `total` or `per_month`."""
+
+    total: float | None = Field(default=None, ge=0)
+    """The most to spend between `from` and `until`."""
+    per_month: float | None = Field(default=None, ge=0)
+    """The most to spend in each calendar month (UTC)."""
+    first_day: date | None = Field(default=None, alias="from")
+    """The grant's first day (UTC)."""
+    last_day: date | None = Field(default=None, alias="until")
+    """The grant's last day (UTC), which is included."""
+
+
+class GrantWarnings(Section):
+    """Warnings that a grant is running out."""
+
+    at_percent: Many[Annotated[float, Field(gt=0, le=100)]] = (80, 100)
+    """An event is logged once when an account has spent each of these parts of its grant."""
+    program: Path | None = None
+    """A program to run for each warning, such as one that sends mail."""
 
 
 class Inherited(Section):
@@ -223,6 +246,11 @@ class Config(Inherited):
     """By name, which is also that of the Slurm partition."""
     budget: Budget = Budget()
     """For the whole cluster."""
+    accounts: dict[str, Grant] | None = None
+    """Grants, by Slurm account. Only these and their sub-accounts use the cloud. `"*"` is each other one."""
+    grant_warnings: GrantWarnings = GrantWarnings()
+    currency: Annotated[str, shaped("[A-Z]{3}", "is not a currency's code, such as USD or EUR")] = "USD"
+    """The currency of all prices, budgets and grants, as a code such as EUR. Nothing is converted."""
     price_table: Path | None = None
     """A CSV file of prices, for a cloud that tells none."""
     site_programs: SitePrograms = SitePrograms()

@@ -1,6 +1,6 @@
 """One pass's decisions, from a snapshot alone."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -17,6 +17,7 @@ from slurm_burst.core.jobs.restrictions import Restrictions
 from slurm_burst.core.jobs.taking_back import TakenBack
 from slurm_burst.core.launches import groups, pending
 from slurm_burst.core.launches.batching import LaunchPlanner
+from slurm_burst.core.money.grants import Balance
 from slurm_burst.core.nodes import availability, ports, reservations, stalls
 from slurm_burst.core.reason_formats import with_headline
 from slurm_burst.core.snapshot import Snapshot
@@ -31,6 +32,7 @@ class Plan:
     blocked: Mapping[str, Blocker]  # by resource, why it cannot launch
     committed: Mapping[str, float]  # by scope with a monthly budget, what this month will add to the spend
     errors: list[Exception]  # faults in our own code
+    balances: Sequence[Balance] = ()  # of each account that has a grant
 
 
 def plan(snapshot: Snapshot) -> Plan:

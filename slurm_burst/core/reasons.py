@@ -143,6 +143,10 @@ NO_JOB_FITS_BUDGET = Code(
     "it starts if other jobs end early, next month, or when an admin raises budget.per_month",
 )
 BUDGET_SPENT = Code("budget-spent", "the month's budget is spent or committed", advice=MONTHLY_BUDGET.advice)
+GRANT_RUNNING_OUT = Code(
+    "grant-running-out", "account {account} has spent {percent}% of its grant of {limit:amount}"
+)
+SPEND_CORRECTED = Code("spend-corrected", "{user} added {amount:amount} to the spend of {account}: {note}")
 
 # Launches.
 

@@ -61,11 +61,12 @@ def _end(job: Job) -> float | None:
 def _insert(db: sqlite3.Connection, job: Job, born: float) -> None:
     started_at = None if job.state == "CONFIGURING" else job.started_at
     db.execute(
-        "INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+        "INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
         (
             *(job.id, job.submitted_at, born, job.array_id, job.array_task, job.user, job.account),
             *(job.restarts, job.state, hostlist.fold(job.nodes), max(1, job.cpus / len(job.nodes))),
             *(job.started_at, started_at, _end(job)),
+            *(job.name, ",".join(job.partitions), job.qos, job.exit_code, job.tres),
         ),
     )
     books.reopen(db, job.started_at)
@@ -78,8 +79,9 @@ def _update(
     unstarted = started_at is None and job.state in _CUT_SHORT and job.started_at == allocated_at
     start = None if unstarted or job.state == "CONFIGURING" else job.started_at
     db.execute(
-        "UPDATE runs SET state = ?, started_at = ?, ended_at = ? WHERE job = ? AND submitted_at = ?",
-        (job.state, start, _end(job), job.id, job.submitted_at),
+        "UPDATE runs SET state = ?, started_at = ?, ended_at = ?, exit_code = ?"
+        " WHERE job = ? AND submitted_at = ?",
+        (job.state, start, _end(job), job.exit_code, job.id, job.submitted_at),
     )
     for old, new in ((started_at, start), (ended_at, _end(job))):
         if old != new:

@@ -138,6 +138,9 @@ class Scontrol:
         self._add_folded_tasks(jobs, ())
         return jobs
 
+    def account_parents(self) -> Mapping[str, str]:
+        return {}
+
     def bind(self, bindings: Sequence[Binding]) -> None:
         version = self._version()
 

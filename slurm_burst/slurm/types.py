@@ -40,6 +40,7 @@ class Node:
     port: int = 0  # slurmd's, where it is not SlurmdPort
     allocated_cpus: int = 0
     threads_per_core: int = 1
+    gpus: int = 0
 
     @property
     def busy(self) -> bool:
@@ -92,6 +93,12 @@ class Job:
     het_id: int = 0  # for a part of a heterogeneous job, the first part's id; a change to that reaches all
     required_nodes: str = ""  # the hostlist of its --nodelist
     node_count: int = 1  # Slurm's estimate for a pending job; a requeued one shows the number that it had
+    name: str = ""
+    qos: str = ""
+    exit_code: str = ""  # of a finished job, as sacct shows it: status:signal
+    tres: str = ""  # allocated over all its nodes, as sacct shows it: cpu=4,mem=8G,node=1,gres/gpu=1
+    memory_mib: int = 0  # allocated, over all its nodes
+    gpus: int = 0  # allocated, over all its nodes
 
     @property
     def active(self) -> bool:
@@ -156,6 +163,9 @@ class Controller(Protocol):
 
         A long queue does not make this slower. It may be called from any thread.
         """
+
+    def account_parents(self) -> Mapping[str, str]:
+        """By account, its parent. Empty without accounting. It may be called from any thread."""
 
     def bind(self, bindings: Sequence[Binding]) -> None:
         """Set NodeAddr, NodeHostName to the instance id, and InstanceId and InstanceType where they exist."""

@@ -1,0 +1,52 @@
+"""Which grants pay for an account's jobs, and how much of each is left."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import date, datetime, time, timezone
+
+from slurm_burst.config.model import Config, Grant
+from slurm_burst.core.money.ledger import month_of
+
+EACH_OTHER = "*"
+_DAY = 86400
+
+
+@dataclass(frozen=True, slots=True)
+class Balance:
+    """How one account's grant stands. The amounts include its sub-accounts."""
+
+    account: str
+    limit: float
+    is_monthly: bool
+    start: float  # of the period that the limit is for
+    end: float
+    spent: float  # with the admins' corrections
+    committed: float
+
+
+def grants_for(config: Config, parents: Mapping[str, str], account: str) -> dict[str, Grant]:
+    """The grants that this account's jobs must all fit, by the account that holds each. Empty if none."""
+    grants, found, seen, name = config.accounts or {}, {}, set(), account
+    while name and name not in seen:
+        seen.add(name)
+        if name in grants and name != EACH_OTHER:
+            found[name] = grants[name]
+        name = parents.get(name, "")
+    if not found and EACH_OTHER in grants:
+        found[account] = grants[EACH_OTHER]
+    return found
+
+
+def period_of(grant: Grant, now: float) -> tuple[float, float]:
+    """The start and the end of the time whose spend counts against the limit."""
+    start = _midnight(grant.first_day) if grant.first_day else 0.0
+    end = _midnight(grant.last_day) + _DAY if grant.last_day else math.inf
+    if grant.per_month is None:
+        return start, end
+    month_start, month_end = month_of(now)
+    return max(start, month_start), min(end, month_end)
+
+
+def _midnight(day: date) -> float:
+    return datetime.combine(day, time(), timezone.utc).timestamp()
