@@ -2,10 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Any, Literal, Protocol, runtime_checkable
 
 from slurm_burst.backends.source import Source
 from slurm_burst.backends.types import Health, Instance, LaunchResult, Listing, Offering, Refusal, Shape
+
+if TYPE_CHECKING:
+    from slurm_burst.backends.tags import UsageTags
 
 KeyPath = tuple[str | int, ...]
 
@@ -74,6 +77,19 @@ class QueueingBackend(Backend, Protocol):
 
         It is called only for a source that `may_queue`. It ends no instance: `launch` with the same token
         then returns the instances that were made first, or else a refusal.
+        """
+
+
+@runtime_checkable
+class TaggingBackend(Backend, Protocol):
+    """A backend that can tag instances with who uses them, so that the cloud's own bill can be split."""
+
+    def tag(self, wanted: Sequence[tuple[Instance, "UsageTags"]]) -> dict[str, Refusal]:
+        """Give each instance these usage tags, and return the refusals by id. It changes no other tag.
+
+        It leaves the rate that the other methods need, so it may do any part and refuse the rest as
+        throttled. A refusal as misconfigured lasts until an admin acts, and any other is worth another try.
+        An instance that is gone may be refused. No instance is in two calls at once.
         """
 
 

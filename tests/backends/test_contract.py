@@ -7,6 +7,7 @@ from slurm_burst.backends.contract import (
     FaultContract,
     GroupContract,
     SpotContract,
+    TagContract,
     TemplateContract,
 )
 from tests.standins.ec2 import Ec2StandIn
@@ -20,19 +21,19 @@ def serving(standin):
     assert standin.errors == []
 
 
-class TestEc2(BackendContract, FaultContract, GroupContract, SpotContract, TemplateContract):
+class TestEc2(BackendContract, FaultContract, GroupContract, SpotContract, TagContract, TemplateContract):
     @pytest.fixture
     def standin(self):
         yield from serving(Ec2StandIn())
 
 
-class TestGce(BackendContract, FaultContract, GroupContract, SpotContract, TemplateContract):
+class TestGce(BackendContract, FaultContract, GroupContract, SpotContract, TagContract, TemplateContract):
     @pytest.fixture
     def standin(self):
         yield from serving(GceStandIn())
 
 
-class TestLocal(BackendContract, GroupContract, SpotContract):
+class TestLocal(BackendContract, GroupContract, SpotContract, TagContract):
     @pytest.fixture
     def standin(self, monkeypatch, tmp_path):
         # Local instances run the node script, which waits for this file.

@@ -70,7 +70,12 @@ class Ec2StandIn(StandIn):
 
     def enable_buckets(self, **buckets):
         """Throttle as EC2 does. Change one with ACTION=(size, refill), or launched= or terminated=."""
-        defaults = {"TerminateInstances": (100, 5), "launched": (1000, 2), "terminated": (1000, 20)}
+        defaults = {
+            "TerminateInstances": (100, 5),
+            "CreateTags": (100, 10),
+            "launched": (1000, 2),
+            "terminated": (1000, 20),
+        }
         self._levels, self._buckets = {}, defaults | buckets
 
     def take(self, bucket, count=1):
@@ -219,6 +224,21 @@ class Ec2StandIn(StandIn):
             )
         ending = {"Code": 32, "Name": "shutting-down"}
         return {"TerminatingInstances": [{"InstanceId": m.id, "CurrentState": ending} for m in machines]}
+
+    def CreateTags(self, request):
+        """It adds or overwrites. The limits are those of "Tag restrictions" in the EC2 User Guide."""
+        tags = {tag["Key"]: tag["Value"] for tag in request["Tags"]}
+        if any(key.startswith("aws:") or len(key) > 127 or len(value) > 256 for key, value in tags.items()):
+            raise Refused("InvalidParameterValue", "A tag is too long, or its key is reserved.")
+        with self.lock:
+            machines = self._by_id(request["Resources"])
+            if any(sum(not key.startswith("aws:") for key in m.tags | tags) > 50 for m in machines):
+                raise Refused(
+                    "TagLimitExceeded", "The maximum number of Tags for a resource has been reached."
+                )
+            for machine in machines:
+                machine.tags = machine.tags | tags
+        return {}
 
     def DescribeInstanceStatus(self, request):
         if len(request.get("InstanceIds", ())) > 100:

@@ -18,17 +18,26 @@ def beyond_policy(policy, cloud):
 
 
 def allows(policy, action, resource, context=None):
-    """For policies that only allow, and only test with StringEquals."""
+    """For policies that only allow, and only test with StringEquals, also over all of a key's values."""
     context = {"aws:RequestedRegion": REGION, **(context or {})}
     return any(
         any(fnmatchcase(action, pattern) for pattern in statement["Action"])
         and any(fnmatchcase(resource, pattern) for pattern in statement["Resource"])
         and all(
-            context.get(key) in (wanted if isinstance(wanted, list) else [wanted])
-            for key, wanted in statement.get("Condition", {"StringEquals": {}})["StringEquals"].items()
+            _holds(operator, context.get(key), wanted if isinstance(wanted, list) else [wanted])
+            for operator, tests in statement.get("Condition", {}).items()
+            for key, wanted in tests.items()
         )
         for statement in json.loads(policy)["Statement"]
     )
+
+
+def _holds(operator, value, wanted):
+    """ForAllValues is true of a key that is absent ("Multivalued context keys", IAM User Guide)."""
+    if operator == "ForAllValues:StringEquals":
+        return set(value or ()) <= set(wanted)
+    assert operator == "StringEquals"
+    return value in wanted
 
 
 def arn(kind, id="new"):
@@ -43,7 +52,7 @@ def _creation(action, request, kind):
     tags = tags_for(request, kind)
     yield f"ec2:{action}", arn(kind), _tagged("RequestTag", tags)
     if tags:
-        yield "ec2:CreateTags", arn(kind), {"ec2:CreateAction": action}
+        yield "ec2:CreateTags", arn(kind), {"ec2:CreateAction": action, "aws:TagKeys": list(tags)}
 
 
 def _tags_at_creation(cloud, kind, key, name):
@@ -92,6 +101,10 @@ def _needs(cloud, action, request):
         for id in request.get("InstanceIds") or [request["InstanceId"]]:
             if id in cloud.machines:
                 yield name, arn("instance", id), _tagged("ResourceTag", cloud.machines[id].tags)
+    elif action == "CreateTags":
+        keys = {"aws:TagKeys": [tag["Key"] for tag in request["Tags"]]}
+        for id in request["Resources"]:
+            yield name, arn("instance", id), keys | _tagged("ResourceTag", cloud.machines[id].tags)
     elif action == "CreatePlacementGroup":
         yield from _creation(action, request, "placement-group")
     elif action == "DeletePlacementGroup":

@@ -24,7 +24,7 @@ _METHODS = [
     name
     for methods in (InstanceMethods, ResourceMethods)
     for name in vars(methods)
-    if re.fullmatch(r"[a-z]\w*s_(get\w*|list|insert|bulkInsert|delete|wait)", name)
+    if re.fullmatch(r"[a-z]\w*s_(get\w*|list|insert|bulkInsert|delete|wait|setLabels)", name)
 ]
 _KINDS = {"regionInstances.bulkInsert": "launch", "instances.list": "list", "instances.delete": "terminate"}
 _TOKEN = {"access_token": "stand-in-token", "expires_in": 3599, "token_type": "Bearer"}
@@ -68,6 +68,7 @@ class GceStandIn(InstanceMethods, ResourceMethods, StandIn):
         self.absent_types = set()  # (machine or accelerator type, zone)
         self.page_size = 500
         self.operation_time = 0.0  # how long a bulk operation runs on after its call
+        self.label_time = 0.0  # how long after its call a change of labels takes effect
         # Faults.
         self.unreachable_zones = set()
         self.operations_stall = False

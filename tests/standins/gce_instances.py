@@ -1,6 +1,9 @@
 """The Compute Engine stand-in's instance and operation methods, named as in the discovery document."""
 
+import base64
+import hashlib
 import re
+import threading
 import time
 import uuid
 from collections import Counter
@@ -26,6 +29,10 @@ _HTTP_STATUSES = {"QUOTA_EXCEEDED": 403, "RESOURCE_ALREADY_EXISTS": 409}
 
 def name_of(machine):
     return machine.details.get("name", machine.id)
+
+
+def _fingerprint(labels):
+    return base64.b64encode(hashlib.sha256(repr(sorted(labels.items())).encode()).digest()[:8]).decode()
 
 
 class InstanceMethods:
@@ -263,6 +270,7 @@ class InstanceMethods:
             "creationTimestamp": stamp(machine.created_at),
             **({"lastStopTimestamp": stamp(machine.ended_at)} if machine.state == "stopped" else {}),
             "labels": machine.tags,
+            "labelFingerprint": _fingerprint(machine.tags),
             "metadata": properties.get("metadata", {}),
             "scheduling": scheduling,
             "networkInterfaces": [interface],
@@ -289,6 +297,25 @@ class InstanceMethods:
 
     def instances_getSerialPortOutput(self, call):
         return {"contents": self._machine(call).console[int(call.get("start", 0)) :]}
+
+    def instances_setLabels(self, call):
+        """It replaces all labels, and needs their latest fingerprint, as the discovery document says."""
+        machine, labels, done = self._machine(call), call.body.get("labels", {}), threading.Event()
+        gce_rules.check_labels(labels)
+        if call.body.get("labelFingerprint") != _fingerprint(machine.tags):
+            words = "Labels fingerprint either invalid or resource labels have changed"
+            raise Refused(412, "conditionNotMet", words)
+
+        def apply():
+            machine.tags = labels
+            done.set()
+
+        if self.label_time:
+            threading.Timer(self.label_time, apply).start()
+        else:
+            apply()
+        path = self.path_of(machine.zone, name_of(machine))
+        return self.operate(call.scope, "setLabels", path, done=done.is_set)()
 
     def instances_delete(self, call):
         machine = self._machine(call)

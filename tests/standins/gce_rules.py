@@ -47,6 +47,12 @@ def machine_type(name):
     return {"name": name, "guestCpus": row[0], "memoryMb": row[1], "architecture": architecture, **gpus}
 
 
+def check_labels(labels):
+    pairs = [f"{key}={value}" for key, value in labels.items()]
+    if len(pairs) > 64 or not all(re.fullmatch(r"[a-z][a-z0-9_-]{0,62}=[a-z0-9_-]{0,63}", p) for p in pairs):
+        raise invalid(f"Invalid value for field 'resource.labels': {labels}")
+
+
 def check_properties(properties):
     disks, scheduling = properties.get("disks", ()), properties.get("scheduling", {})
     if not any(disk.get("boot") for disk in disks) or not properties.get("networkInterfaces"):
@@ -55,11 +61,7 @@ def check_properties(properties):
         properties.get("labels", {}),
         *(d.get("initializeParams", {}).get("labels", {}) for d in disks),
     ]:
-        pairs = [f"{key}={value}" for key, value in labels.items()]
-        if len(pairs) > 64 or not all(
-            re.fullmatch(r"[a-z][a-z0-9_-]{0,62}=[a-z0-9_-]{0,63}", p) for p in pairs
-        ):
-            raise invalid(f"Invalid value for field 'resource.labels': {labels}")
+        check_labels(labels)
     if any(len(item.get("value", "")) > 2**18 for item in properties.get("metadata", {}).get("items", ())):
         raise invalid("A metadata value is too large.")
     model = scheduling.get("provisioningModel", "STANDARD")

@@ -66,6 +66,7 @@ class LocalStandIn:
             OWNER_TAG: instance.owner,
             LAUNCH_TAG: instance.token,
             SOURCE_TAG: instance.source,
+            **record.usage_tags,
         }
         return Machine(
             *(instance.id, instance.type, instance.zone, instance.capacity, tags),

@@ -11,7 +11,7 @@ Inherit from BackendContract, and from each other class whose subject your cloud
 import pytest
 
 # Pytest explains a failed assert only in modules that it is told of before they are imported.
-_MODULES = ("backend", "driver", "faults", "groups", "queueing", "spot", "templates")
+_MODULES = ("backend", "driver", "faults", "groups", "queueing", "spot", "tagging", "templates")
 pytest.register_assert_rewrite(*(f"{__name__}.{module}" for module in _MODULES))
 
 from slurm_burst.backends.contract.backend import BackendContract  # noqa: E402
@@ -19,6 +19,7 @@ from slurm_burst.backends.contract.faults import FaultContract  # noqa: E402
 from slurm_burst.backends.contract.groups import GroupContract  # noqa: E402
 from slurm_burst.backends.contract.queueing import QueueContract  # noqa: E402
 from slurm_burst.backends.contract.spot import SpotContract  # noqa: E402
+from slurm_burst.backends.contract.tagging import TagContract  # noqa: E402
 from slurm_burst.backends.contract.templates import TemplateContract  # noqa: E402
 
 __all__ = [
@@ -27,5 +28,6 @@ __all__ = [
     "GroupContract",
     "QueueContract",
     "SpotContract",
+    "TagContract",
     "TemplateContract",
 ]

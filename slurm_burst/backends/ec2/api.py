@@ -36,9 +36,12 @@ def filters(values: Mapping[str, Sequence[str]]) -> list[Json]:
     return [{"Name": name, "Values": list(wanted)} for name, wanted in values.items()]
 
 
+def tag_list(tags: Mapping[str, str]) -> list[Json]:
+    return [{"Key": key, "Value": value} for key, value in sorted(tags.items())]
+
+
 def tag_specifications(tags: Mapping[str, str], *resource_types: str) -> list[Json]:
-    pairs = [{"Key": key, "Value": value} for key, value in sorted(tags.items())]
-    return [{"ResourceType": resource_type, "Tags": pairs} for resource_type in resource_types]
+    return [{"ResourceType": resource_type, "Tags": tag_list(tags)} for resource_type in resource_types]
 
 
 def without_nulls(value: Any) -> Any:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from slurm_burst.backends.ec2 import fleet, health, prices, rate_limits, termination
+from slurm_burst.backends.ec2 import fleet, health, prices, rate_limits, termination, usage_tags
 from slurm_burst.backends.ec2.api import Api, filters, tag_specifications
 from slurm_burst.backends.ec2.errors import ApiError
 from slurm_burst.backends.ec2.instances import describe_instances, list_cluster
@@ -11,7 +11,7 @@ from slurm_burst.backends.ec2.settings import Ec2Source
 from slurm_burst.backends.ec2.source_facts import SourceFacts
 from slurm_burst.backends.interface import LaunchRequest
 from slurm_burst.backends.source import Source
-from slurm_burst.backends.tags import ownership_tags
+from slurm_burst.backends.tags import UsageTags, ownership_tags
 from slurm_burst.backends.types import (
     Cause,
     CloudError,
@@ -43,6 +43,7 @@ class Ec2Backend:
         self._api, self._owner_tags = Api.ec2(location), owner_tags
         self._group_tags = ownership_tags(owner_tags)
         self._terminations = rate_limits.for_terminated_instances()
+        self._taggings = rate_limits.for_tagged_instances()
         # By source key and zone, as `offerings` last saw them, so that a launch is a single call.
         self._subnets: dict[str, dict[str, str]] = {}
 
@@ -81,6 +82,9 @@ class Ec2Backend:
 
     def terminate(self, instances: Sequence[Instance]) -> dict[str, Refusal]:
         return termination.terminate(self._api, self._terminations, [instance.id for instance in instances])
+
+    def tag(self, wanted: Sequence[tuple[Instance, UsageTags]]) -> dict[str, Refusal]:
+        return usage_tags.tag(self._api, self._taggings, self._owner_tags, wanted)
 
     def health(self, instances: Sequence[Instance]) -> dict[str, Health]:
         return health.read(self._api, {instance.id for instance in instances})

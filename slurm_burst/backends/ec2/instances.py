@@ -2,16 +2,20 @@
 
 import re
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from datetime import datetime
+from functools import partial
 from io import BytesIO
+from typing import TypeVar
 from xml.etree.ElementTree import Element, ParseError, iterparse
 
 from slurm_burst.backends.ec2.api import Api, Json, filters
 from slurm_burst.backends.tags import CLUSTER_TAG, identity_in
 from slurm_burst.backends.types import Cause, CloudError, Instance, Status
+
+T = TypeVar("T")
 
 # EC2 may deny a new instance, or show it without its tags, for up to this many seconds.
 _SETTLING_TIME = 300
@@ -37,40 +41,54 @@ _UNREAD = re.compile(
 
 
 def list_cluster(api: Api, cluster: str) -> tuple[Instance, ...]:
-    found = _describe(api, cluster, filters({f"tag:{CLUSTER_TAG}": [cluster]}))
+    found = _describe(api, filters({f"tag:{CLUSTER_TAG}": [cluster]}), partial(_instance, cluster=cluster))
     return tuple({instance.id: instance for instance in found}.values())
 
 
 def describe_instances(api: Api, cluster: str, instances: Sequence[Instance]) -> list[Instance]:
-    # A filter passes over unknown ids, where one of them would fail a call that lists ids.
     ids = [instance.id for instance in instances]
-    queries = [
-        filters({"instance-id": ids[at : at + _FILTER_VALUES]}) for at in range(0, len(ids), _FILTER_VALUES)
-    ]
-    with ThreadPoolExecutor(8) as pool:
-        pages = pool.map(lambda query: list(_describe(api, cluster, query)), queries)
-        found = {instance.id: instance for page in pages for instance in page}
+    found = {each.id: each for each in _describe_ids(api, ids, partial(_instance, cluster=cluster))}
     answers = []
     for known in instances:
-        is_young = time.time() - known.launched_at < _SETTLING_TIME
         seen = found.get(known.id)
-        if seen and not seen.owner and (is_young or seen.status is Status.GONE):
+        if seen and not seen.owner and (is_young(known) or seen.status is Status.GONE):
             answers.append(
                 replace(seen, owner=known.owner, token=known.token, source=known.source, group=known.group)
             )
         elif seen:
             answers.append(seen)
-        elif not is_young:
+        elif not is_young(known):
             answers.append(replace(known, status=Status.MISSING, addresses={}))
     return answers
 
 
-def _describe(api: Api, cluster: str, query: list[Json]) -> Iterator[Instance]:
+def is_young(instance: Instance) -> bool:
+    """Whether EC2 may still deny it, or show it without its tags."""
+    return time.time() - instance.launched_at < _SETTLING_TIME
+
+
+def read_tags(api: Api, ids: Sequence[str]) -> dict[str, dict[str, str]]:
+    """By id, all the tags of those that EC2 shows."""
+    return dict(_describe_ids(api, ids, lambda item: (item.findtext("instanceId", ""), _tags(item))))
+
+
+def _describe_ids(api: Api, ids: Sequence[str], read: Callable[[Element], T]) -> list[T]:
+    # A filter passes over unknown ids, where one of them would fail a call that lists ids.
+    queries = [
+        filters({"instance-id": ids[at : at + _FILTER_VALUES]}) for at in range(0, len(ids), _FILTER_VALUES)
+    ]
+    with ThreadPoolExecutor(8) as pool:
+        pages = pool.map(lambda query: list(_describe(api, query, read)), queries)
+        return [each for page in pages for each in page]
+
+
+def _describe(api: Api, query: list[Json], read: Callable[[Element], T]) -> Iterator[T]:
+    """What `read` makes of each instance's element."""
     page: Json = {}
     while True:
         xml = api.call("describe_instances", Filters=query, MaxResults=1000, **page)["Xml"]
         try:
-            instances, token = _read_page(xml, cluster)
+            instances, token = _read_page(xml, read)
         except (ParseError, KeyError, ValueError) as error:
             raise CloudError(Cause.UNREACHABLE, f"unreadable reply to DescribeInstances: {error}") from error
         yield from instances
@@ -79,11 +97,11 @@ def _describe(api: Api, cluster: str, query: list[Json]) -> Iterator[Instance]:
         page = {"NextToken": token}
 
 
-def _read_page(xml: bytes, cluster: str) -> tuple[list[Instance], str | None]:
+def _read_page(xml: bytes, read: Callable[[Element], T]) -> tuple[list[T], str | None]:
     instances = []
     for _, element in iterparse(BytesIO(_pruned(_NAMESPACE.sub(b"", xml, count=1)))):
         if element.tag == "item" and element.find("instanceId") is not None:
-            instances.append(_instance(element, cluster))
+            instances.append(read(element))
             # A whole page of elements would set off a full garbage collection, which costs far more.
             element.clear()
     if element.tag != "DescribeInstancesResponse":  # The root ends last.
@@ -109,8 +127,11 @@ def _tells_more(interfaces: bytes) -> bool:
     return interfaces.count(b"<networkInterfaceId>") > 1 or b"<ipv6Address>" in interfaces
 
 
+def _tags(item: Element) -> dict[str, str]:
+    return {tag.findtext("key", ""): tag.findtext("value", "") for tag in _children(item, "tagSet")}
+
+
 def _instance(item: Element, cluster: str) -> Instance:
-    tags = {tag.findtext("key", ""): tag.findtext("value", "") for tag in _children(item, "tagSet")}
     status = _STATUS[_text(item, "instanceState", "name")]
     code = _text(item, "stateReason", "code") if status not in (Status.PENDING, Status.RUNNING) else ""
     return Instance(
@@ -122,7 +143,7 @@ def _instance(item: Element, cluster: str) -> Instance:
         launched_at=datetime.fromisoformat(
             item.findtext("launchTime", "").replace("Z", "+00:00")
         ).timestamp(),
-        **identity_in(tags, cluster),
+        **identity_in(_tags(item), cluster),
         addresses=_addresses(item),
         message=code and f"{code}: {_text(item, 'stateReason', 'message').removeprefix(f'{code}: ')}",
         reclaimed=code in _RECLAIMS,

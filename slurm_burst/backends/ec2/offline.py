@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from slurm_burst.backends.ec2 import user_data
 from slurm_burst.backends.ec2.settings import Ec2Source, Ec2Template, RootVolume
 from slurm_burst.backends.interface import Finding, Use
+from slurm_burst.backends.tagging import room_findings
 from slurm_burst.backends.tags import OUR_TAGS, PREFIX
 
 _ON_DEMAND_STRATEGIES = ("prioritized", "lowest-price")
@@ -15,7 +16,8 @@ _SPOT_STRATEGIES = (
     "diversified",
     "lowest-price",
 )
-_FREE_TAGS = 50 - len(OUR_TAGS)  # EC2's limit, less ours
+MOST_TAGS = 50
+_FREE_TAGS = MOST_TAGS - len(OUR_TAGS)
 
 
 def check(use: Use) -> list[Finding]:
@@ -51,6 +53,7 @@ def _tags(source: Ec2Source) -> Iterator[Finding]:
     if len(source.tags) > _FREE_TAGS:
         problem = f"{len(source.tags)} tags leave no room for slurm-burst's own"
         yield Finding("error", ("tags",), problem, f"keep at most {_FREE_TAGS}")
+    yield from room_findings(len(source.tags), MOST_TAGS)
     for key, value in source.tags.items():
         if key.lower().startswith(("aws:", PREFIX)):
             yield Finding("error", ("tags", key), f"the tag {key} has a reserved prefix", "rename it")

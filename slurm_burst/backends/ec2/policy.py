@@ -6,7 +6,7 @@ from typing import Any
 
 from slurm_burst.backends.ec2.settings import Ec2Source
 from slurm_burst.backends.interface import Use
-from slurm_burst.backends.tags import CLUSTER_TAG
+from slurm_burst.backends.tags import CLUSTER_TAG, USAGE_TAGS
 
 Statement = dict[str, Any]
 
@@ -104,6 +104,9 @@ def _changing(cluster: str, sources: list[Ec2Source], makes_groups: bool) -> Ite
         yield _allow("ChangeOurTemplates", changes, arns("launch-template"), ours)
     # Free tagging would let the controller mark any instance as ours, and then terminate it.
     yield _allow("TagOnlyAtCreation", ["ec2:CreateTags"], arns("*"), {"ec2:CreateAction": creations})
+    usage = _allow("TagUsageOfOurs", ["ec2:CreateTags"], arns("instance"), ours)
+    usage["Condition"]["ForAllValues:StringEquals"] = {"aws:TagKeys": list(USAGE_TAGS)}
+    yield usage
 
 
 def node_role(source: Ec2Source) -> str | None:

@@ -17,3 +17,8 @@ def for_requests(action: str) -> RateLimiter:
 def for_terminated_instances() -> RateLimiter:
     """A limiter that counts the instances in calls to terminate, and not the calls."""
     return RateLimiter(size=1000, per_second=20)
+
+
+def for_tagged_instances() -> RateLimiter:
+    """A limiter for half of the bucket of CreateTags, which the account's other tools draw on too."""
+    return RateLimiter(size=50, per_second=5)

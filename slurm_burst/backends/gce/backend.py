@@ -9,8 +9,10 @@ from slurm_burst.backends.gce.inventory import Inventory
 from slurm_burst.backends.gce.launch import BulkInserter
 from slurm_burst.backends.gce.region_facts import RegionFacts
 from slurm_burst.backends.gce.settings import GceSource
+from slurm_burst.backends.gce.usage_labels import Labeller
 from slurm_burst.backends.interface import LaunchRequest
 from slurm_burst.backends.source import Source
+from slurm_burst.backends.tags import UsageTags
 from slurm_burst.backends.types import (
     Health,
     Instance,
@@ -34,6 +36,7 @@ class GceBackend:
         self._api, self._owner_tags = api, owner_tags
         self._facts = RegionFacts(api)
         self._deleter = Deleter(api)
+        self._labeller = Labeller(api, owner_tags)
         self._inventory = Inventory(api, self._facts, owner_tags, self._deleter.has_started)
         self._inserter = BulkInserter(api, self._facts, self._inventory, owner_tags)
 
@@ -55,6 +58,9 @@ class GceBackend:
 
     def terminate(self, instances: Sequence[Instance]) -> dict[str, Refusal]:
         return self._deleter.terminate(instances)
+
+    def tag(self, wanted: Sequence[tuple[Instance, UsageTags]]) -> dict[str, Refusal]:
+        return self._labeller.tag(wanted)
 
     def health(self, instances: Sequence[Instance]) -> dict[str, Health]:
         return self._inventory.health(instances)

@@ -122,8 +122,8 @@ class Inventory:
         self, api: Api, facts: RegionFacts, owner_tags: OwnerTags, we_deleted: Callable[[str], bool]
     ) -> None:
         self._api, self._facts, self._owner_tags, self._we_deleted = api, facts, owner_tags, we_deleted
-        self._to_instance = partial(_to_instance, names.cluster_label(owner_tags.cluster))
-        self._of_cluster = f'labels.{CLUSTER_TAG} = "{names.cluster_label(owner_tags.cluster)}"'
+        self._to_instance = partial(_to_instance, names.distinct_label(owner_tags.cluster))
+        self._of_cluster = f'labels.{CLUSTER_TAG} = "{names.distinct_label(owner_tags.cluster)}"'
 
     def listing(self) -> Listing:
         vms, unreachable = self._list(self._facts.zones(), _FIELDS, self._of_cluster)

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from slurm_burst.backends.interface import LaunchRequest
 from slurm_burst.backends.source import Source
-from slurm_burst.backends.tags import launch_tags, source_tags
+from slurm_burst.backends.tags import distinct_value, launch_tags, source_tags
 from slurm_burst.backends.types import OwnerTags
 
 
@@ -45,11 +45,9 @@ def label_key(text: str) -> str:
     return label_value(text if re.match(r"[A-Za-z]", text) else f"x{text}")
 
 
-def cluster_label(cluster: str) -> str:
+def distinct_label(name: str) -> str:
     """The name itself where it is a valid label. `HPC.1` and `hpc_1` must not share one."""
-    if label_value(cluster) == cluster and not re.search(r"--[0-9a-f]{12}$", cluster):
-        return cluster
-    return f"{label_value(cluster)[:49]}--{_digest(cluster, 12)}"
+    return distinct_value(name, label_value(name), 63)
 
 
 def _as_labels(tags: dict[str, str]) -> dict[str, str]:
@@ -57,11 +55,11 @@ def _as_labels(tags: dict[str, str]) -> dict[str, str]:
 
 
 def source_labels(cluster: str, source: Source) -> dict[str, str]:
-    return _as_labels(source.tags) | _as_labels(source_tags(cluster_label(cluster), source))
+    return _as_labels(source.tags) | _as_labels(source_tags(distinct_label(cluster), source))
 
 
 def launch_labels(owner_tags: OwnerTags, request: LaunchRequest) -> dict[str, str]:
-    ours = launch_tags(replace(owner_tags, cluster=cluster_label(owner_tags.cluster)), request)
+    ours = launch_tags(replace(owner_tags, cluster=distinct_label(owner_tags.cluster)), request)
     return _as_labels(request.source.tags) | _as_labels(ours)
 
 

@@ -6,10 +6,11 @@ from slurm_burst.backends.gce import names, properties
 from slurm_burst.backends.gce.properties import Json
 from slurm_burst.backends.gce.settings import GceSource
 from slurm_burst.backends.interface import Finding, KeyPath, Use
+from slurm_burst.backends.tagging import room_findings
 from slurm_burst.backends.tags import OUR_TAGS, PREFIX
 
 _OUR_LABELS = len(OUR_TAGS)
-_MOST_LABELS = 64
+MOST_LABELS = 64
 _LONGEST_VALUE = 256 * 1024
 _MOST_METADATA = 512_000
 _NEVER_COMPACT = {"e2", "n1", "t2a", "t2d"}
@@ -26,9 +27,10 @@ def check(use: Use) -> list[Finding]:
 
 def _labels(use: Use) -> Iterator[Finding]:
     tags = use.source.tags
-    if len(tags) > _MOST_LABELS - _OUR_LABELS:
-        problem = f"{len(tags)} tags and slurm-burst's own exceed the limit of {_MOST_LABELS} labels"
-        yield Finding("error", ("tags",), problem, f"keep at most {_MOST_LABELS - _OUR_LABELS}")
+    if len(tags) > MOST_LABELS - _OUR_LABELS:
+        problem = f"{len(tags)} tags and slurm-burst's own exceed the limit of {MOST_LABELS} labels"
+        yield Finding("error", ("tags",), problem, f"keep at most {MOST_LABELS - _OUR_LABELS}")
+    yield from room_findings(len(tags), MOST_LABELS)
     seen: dict[str, str] = {}
     for key, value in tags.items():
         label = names.label_key(key), names.label_value(value)

@@ -13,6 +13,8 @@ from slurm_burst.backends.interface import LaunchRequest
 from slurm_burst.backends.local.region import Pool, Record, Region
 from slurm_burst.backends.local.settings import LocalSource
 from slurm_burst.backends.source import Source
+from slurm_burst.backends.tagging import NOT_OURS, NOT_SHOWN
+from slurm_burst.backends.tags import UsageTags
 from slurm_burst.backends.types import (
     Cause,
     CloudError,
@@ -88,6 +90,18 @@ class LocalBackend:
                 if record.instance.status is not Status.GONE:
                     self._region.end(record, "Terminated: on request")
         return {}
+
+    def tag(self, wanted: Sequence[tuple[Instance, UsageTags]]) -> dict[str, Refusal]:
+        refusals = {}
+        with self._region.locked():
+            records = self._region.records()
+            for instance, usage in wanted:
+                record = records.get(instance.id)
+                if record and OwnerTags(record.cluster, record.instance.owner) == self._owner_tags:
+                    self._region.save(replace(record, usage_tags=dict(usage.items())))
+                else:
+                    refusals[instance.id] = NOT_OURS if record else NOT_SHOWN
+        return refusals
 
     def health(self, instances: Sequence[Instance]) -> dict[str, Health]:
         return {}

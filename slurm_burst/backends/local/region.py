@@ -11,7 +11,7 @@ import json
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from pydantic import TypeAdapter
@@ -29,6 +29,7 @@ class Record:
 
     cluster: str
     instance: Instance
+    usage_tags: dict[str, str] = field(default_factory=dict)
 
 
 _RECORD, _RESULT, _OWNER_TAGS = TypeAdapter(Record), TypeAdapter(LaunchResult), TypeAdapter(OwnerTags)

@@ -72,13 +72,13 @@ def test_regions_and_clusters_with_like_names_do_not_see_each_other(gce):
 
 @given(CLUSTERS, CLUSTERS)
 @example("a", "a-b")
-@example("A", names.cluster_label("A"))
+@example("A", names.distinct_label("A"))
 def test_any_two_cluster_names_give_valid_and_distinct_marks(one, other):
-    assert re.fullmatch(r"[a-z0-9_-]{1,63}", names.cluster_label(one))
+    assert re.fullmatch(r"[a-z0-9_-]{1,63}", names.distinct_label(one))
     [name] = names.instance_names(one, "token", 1)
     assert re.fullmatch(r"[a-z]([-a-z0-9]{0,61}[a-z0-9])?", f"{name}000")
     if one != other:
-        assert names.cluster_label(one) != names.cluster_label(other)
+        assert names.distinct_label(one) != names.distinct_label(other)
         assert not name.startswith(names.prefix(other))
 
 
