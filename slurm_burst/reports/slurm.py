@@ -3,14 +3,14 @@
 import re
 import shutil
 import subprocess
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 
 from slurm_burst.config import light
 from slurm_burst.config.document import Document, read_file
 from slurm_burst.config.locate import find_slurm_conf
 from slurm_burst.slurm import parse
+from slurm_burst.slurm.commands import ignoring_error
 from slurm_burst.slurm.scontrol import Scontrol
 from slurm_burst.slurm.types import Job, Node, SlurmError
 from slurm_burst.text import printable
@@ -23,8 +23,8 @@ class Slurm(Scontrol):
 
     def job(self, id: str) -> list[Job]:
         """Returns a job's records: several for an array, and none if Slurm has forgotten it or hides it."""
-        with _ignoring_error("Invalid job id"):
-            return self._squeue("-j", id)
+        with ignoring_error("Invalid job id"):
+            return self._squeue.select("-j", id)
         return []
 
     def node(self, name: str) -> Node | None:
@@ -42,7 +42,7 @@ class Slurm(Scontrol):
     def node_groups(self, partitions: tuple[str, ...]) -> list[Node]:
         """Returns the partitions' nodes, with one Node for each hostlist that shares a state and a Reason."""
         lines = []
-        with _ignoring_error("denied"):
+        with ignoring_error("denied"):
             layout = "NodeList:0 ,StateComplete:0 ,Reason:0"
             lines = self._run("sinfo", "-h", "-p", ",".join(partitions), "-O", layout).splitlines()
         rows = (row for line in lines if len(row := line.split(" ", 2)) == 3)
@@ -59,14 +59,14 @@ class Slurm(Scontrol):
 
     def srun_in_trial(self, job: str, flag: str) -> str:
         """Makes that file by an srun from this host. Returns why it could not, or ""."""
-        program = shutil.which("srun", path=self._path) or "srun"
+        program = shutil.which("srun", path=self.commands.path) or "srun"
         options = (f"--jobid={job}", "--overlap", "--nodes=1", "--ntasks=1", "--chdir=/", "--mpi=none")
         try:
             done = subprocess.run(
                 [program, *options, "/bin/sh", "-c", f": >{flag}"],
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
-                env=self._environment,
+                env=self.commands.environment,
                 timeout=_SRUN_TIMEOUT,
             )
         except subprocess.TimeoutExpired:
@@ -80,19 +80,9 @@ class Slurm(Scontrol):
         self._run("scancel", "--quiet", id)
 
     def _node_record(self, name: str) -> str:
-        with _ignoring_error("not found"):
+        with ignoring_error("not found"):
             return parse.node_records(self._run("scontrol", "-a", "show", "node", name)).get(name, "")
         return ""
-
-
-@contextmanager
-def _ignoring_error(text: str) -> Iterator[None]:
-    """Suppresses the error with this text, by which Slurm reports something that it lacks or hides."""
-    try:
-        yield
-    except SlurmError as error:
-        if text not in str(error):
-            raise
 
 
 def find_slurm(config_path: str) -> Slurm:

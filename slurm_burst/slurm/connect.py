@@ -15,5 +15,5 @@ def connect(
     """`before_command` is called each time that the client is about to wait for a command of Slurm's."""
     client = Pyslurm if config.slurm.client == "pyslurm" else Scontrol
     controller = client(find_slurm_conf(config_path, config.slurm.conf), config.slurm.bin_dir)
-    controller.before_command = before_command
+    controller.commands.before_command = before_command
     return controller

@@ -1,6 +1,7 @@
 """The output of scontrol and squeue, with SLURM_TIME_FORMAT=%s."""
 
 import codecs
+import os
 import re
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
@@ -10,7 +11,7 @@ from slurm_burst.slurm.types import Job, Node
 
 _FIELD = re.compile(
     r" (CPUAlloc|CPUTot|AvailableFeatures|NodeAddr|NodeHostName|Port|RealMemory|State|ThreadsPerCore"
-    r"|Partitions)=(\S*)"
+    r"|Partitions|Gres)=(\S*)"
 )
 
 # Reason, Comment and Extra are unescaped. Only the multi-line layout shows where one of them ends.
@@ -22,7 +23,23 @@ JOB_FIELDS = (
     *("JobId", "State", "NodeList", "Partition", "ArrayJobId", "ArrayTaskId", "UserName", "Account"),
     *("BatchFlag", "Requeue", "RestartCnt", "NumCPUs", "TimeLimit", "SubmitTime", "StartTime", "EndTime"),
     *("Reason", "admin_comment", "HetJobId", "ReqNodes", "NumNodes"),
+    *("Name", "QOS", "exit_code", "tres-alloc"),
 )
+_NAME = JOB_FIELDS.index("Name")
+_FINISHED = frozenset(
+    [
+        "BOOT_FAIL",
+        "CANCELLED",
+        "COMPLETED",
+        "DEADLINE",
+        "FAILED",
+        "NODE_FAIL",
+        "OUT_OF_MEMORY",
+        "PREEMPTED",
+        "TIMEOUT",
+    ]
+)
+_MIB_PER_UNIT = {"M": 1, "G": 1 << 10, "T": 1 << 20, "P": 1 << 30}
 
 
 @lru_cache(maxsize=1024)
@@ -67,7 +84,14 @@ def node_record(record: str) -> Node:
         port=int(fields.get("Port", 0)),
         allocated_cpus=int(fields.get("CPUAlloc", 0)),
         threads_per_core=int(fields.get("ThreadsPerCore", 1)),
+        gpus=gpus_in_gres(fields.get("Gres", "")),
     )
+
+
+def gpus_in_gres(text: str) -> int:
+    """The GPUs in a list such as `gpu:a100:2(S:0,1),gpu:1,shard:8`."""
+    entries = (entry.split(":") for entry in re.sub(r"\(.*?\)", "", text).split(","))
+    return sum(int(entry[-1]) if entry[-1].isdigit() else 1 for entry in entries if entry[0] == "gpu")
 
 
 def rows(chunks: Iterable[bytes], separator: str, width: int) -> Iterator[list[str]]:
@@ -89,7 +113,11 @@ def _shared(text: str) -> str:
 
 
 def job(values: list[str]) -> Job:
-    row = dict(zip(JOB_FIELDS, ("" if v == "(null)" else v for v in values), strict=True))
+    row = dict(zip(JOB_FIELDS, ["" if v == "(null)" else v for v in values], strict=True))
+    is_pending = row["State"] == "PENDING"
+    # For a job without nodes, squeue shows what it asked for in place of what it was given.
+    tres = _shared(row["tres-alloc"]) if row["NodeList"] and not is_pending else ""
+    memory_mib, gpus = _memory_and_gpus(tres)
     return Job(
         id=int(row["JobId"]),
         state=_shared(row["State"]),
@@ -112,13 +140,38 @@ def job(values: list[str]) -> Job:
         het_id=int(_number(row["HetJobId"])),
         required_nodes=row["ReqNodes"],
         node_count=int(_number(row["NumNodes"])),
+        name="" if is_pending else _shared(values[_NAME]),
+        qos="" if is_pending else _shared(row["QOS"]),
+        exit_code=_exit_code(row["exit_code"]) if row["State"] in _FINISHED else "",
+        tres=tres,
+        memory_mib=memory_mib,
+        gpus=gpus,
     )
+
+
+@lru_cache(maxsize=1024)
+def _memory_and_gpus(tres: str) -> tuple[int, int]:
+    memory = re.search(r"(?:^|,)mem=([\d.]+)([MGTP])", tres)
+    gpus = re.search(r"(?:^|,)gres/gpu=(\d+)", tres)
+    return round(float(memory[1]) * _MIB_PER_UNIT[memory[2]]) if memory else 0, int(gpus[1]) if gpus else 0
+
+
+@lru_cache(maxsize=1024)
+def _exit_code(text: str) -> str:
+    """Older releases of squeue print the status that wait() gave, where newer ones print status:signal."""
+    if ":" in text:
+        return text
+    status = int(_number(text))
+    if os.WIFSIGNALED(status):
+        return f"0:{os.WTERMSIG(status)}"
+    return f"{os.WEXITSTATUS(status) if os.WIFEXITED(status) else 0}:0"
 
 
 def _number(text: str) -> float:
     return float(text) if text.isdigit() else 0.0
 
 
+@lru_cache(maxsize=1024)
 def _time_limit(text: str) -> float | None:
     match = re.fullmatch(r"(?:(\d+)-)?(?:(\d+):)?(\d+):(\d+)", text)
     if not match:

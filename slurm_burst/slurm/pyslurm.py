@@ -17,8 +17,9 @@ from typing import Any, ClassVar
 
 from slurm_burst import hostlist
 from slurm_burst.errors import BurstError
+from slurm_burst.slurm.commands import error_for
 from slurm_burst.slurm.parse import version
-from slurm_burst.slurm.scontrol import Scontrol, batches, error_for, try_all
+from slurm_burst.slurm.scontrol import Scontrol, batches, try_all
 from slurm_burst.slurm.types import NO_ADDRESS, Job, NodeChange, SlurmError
 from slurm_burst.text import printable
 

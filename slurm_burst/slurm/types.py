@@ -93,11 +93,12 @@ class Job:
     het_id: int = 0  # for a part of a heterogeneous job, the first part's id; a change to that reaches all
     required_nodes: str = ""  # the hostlist of its --nodelist
     node_count: int = 1  # Slurm's estimate for a pending job; a requeued one shows the number that it had
+    # The rest is empty while the job is pending, so that a long queue takes no more memory.
     name: str = ""
     qos: str = ""
     exit_code: str = ""  # of a finished job, as sacct shows it: status:signal
     tres: str = ""  # allocated over all its nodes, as sacct shows it: cpu=4,mem=8G,node=1,gres/gpu=1
-    memory_mib: int = 0  # allocated, over all its nodes
+    memory_mib: int = 0  # allocated, over all its nodes; 0 where Slurm does not allocate memory
     gpus: int = 0  # allocated, over all its nodes
 
     @property

@@ -287,11 +287,21 @@ def test_a_finished_job_is_read_and_does_not_stop_a_change_to_others(controller,
     cluster.run("srun", "--partition=local", "true")
     done = job_in(controller, max(controller.jobs()), "COMPLETED")
     assert (done.batch, done.nodes, done.time_limit) == (False, ("local1",), None)
+    assert (done.name, done.exit_code) == ("true", "0:0")
     assert 0 < done.submitted_at <= done.started_at <= done.ends_at <= time.time()
     held = job_in(controller, cluster.sbatch("--hold"), "PENDING")
     with pytest.raises(SlurmError, match="Invalid job id"):
         controller.allow_requeue([Job(999_999, "PENDING"), done, held], False)
     assert not controller.jobs()[held.id].requeue
+
+
+def test_a_finished_job_has_its_exit_code(controller, cluster):
+    for script, state, code in (("exit 3", "FAILED", "3:0"), ("kill -9 $$", "FAILED", "0:9")):
+        assert job_in(controller, cluster.sbatch("-p", "local", script=script), state).exit_code == code
+
+
+def test_without_accounting_no_account_has_a_parent(controller):
+    assert controller.account_parents() == {}
 
 
 def test_waiting_jobs_come_in_order_of_priority(controller, cluster):
