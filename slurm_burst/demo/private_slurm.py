@@ -59,6 +59,7 @@ class PrivateSlurm:
         self.user = user
         self.hosts = PAIR if backup else (socket.gethostname().partition(".")[0],)
         self.on_premises = [f"local{number}" for number in range(1, on_premises + 1)]
+        self.before_controllers: list[Callable[[], None]] = []  # start servers that slurmctld needs
         self._cleanup = ExitStack()
         self.ports = Ports()
         self._cleanup.callback(self.ports.release)
@@ -120,19 +121,21 @@ class PrivateSlurm:
         key = self.directory / "munge.key"
         key.touch(0o600)
         key.write_bytes(os.urandom(128))
-        files = {"key-file": key, "socket": self._munge_socket}
+        files = {"key-file": key, "socket": self.munge_socket}
         files |= {f"{kind}-file": self.directory / f"run/munged.{kind}" for kind in ("pid", "seed")}
         options = [f"--{option}={path}" for option, path in files.items()]
         options += ["--foreground", "--force", "--origin=127.0.0.1"]
-        self._start("munged", ["munged", *options], self._munge_socket.exists)
+        self.start_server("munged", ["munged", *options], self.munge_socket.exists)
+        for start in self.before_controllers:
+            start()
         for index in range(len(self.hosts)):
             self.start_controller(index)
         for name in self.on_premises:
-            self._start(f"slurmd-{name}", ["slurmd", "-D", "-N", name], partial(self._registered, name))
+            self.start_server(f"slurmd-{name}", ["slurmd", "-D", "-N", name], partial(self._registered, name))
 
     def start_controller(self, index: int = 0) -> None:
         command = self.as_slurm_user(["env", f"SLURM_CONF={self._conf_of(index)}", "slurmctld", "-D"], index)
-        self._start(CONTROLLERS[index], command, partial(self._answers, index))
+        self.start_server(CONTROLLERS[index], command, partial(self._answers, index))
 
     def stop_controller(self, index: int = 0, how: int = signal.SIGTERM) -> None:
         """Stop a slurmctld. Processes that its hooks started keep running."""
@@ -165,6 +168,15 @@ class PrivateSlurm:
         self._cleanup.callback(tree.kill)
         return tree
 
+    def start_server(self, name: str, command: Sequence[str], ready: Callable[[], bool]) -> ProcessTree:
+        """Start a process as `spawn` does, and wait until it is ready."""
+        tree = self.spawn(f"{name}.out", command)
+        deadline = time.monotonic() + TIMEOUT
+        while not ready():
+            if tree.wait(0.02) is not None or time.monotonic() > deadline:
+                raise BurstError(f"{name} did not start\n{self.logs(pattern=f'{name}.out')}")
+        return tree
+
     def run(
         self, *command: str, check: bool = True, environment: Mapping[str, str] | None = None
     ) -> subprocess.CompletedProcess[str]:
@@ -194,7 +206,7 @@ class PrivateSlurm:
         self._cleanup.close()
 
     @property
-    def _munge_socket(self) -> Path:
+    def munge_socket(self) -> Path:
         return self.directory / "run/munge.sock"
 
     def _default_settings(self) -> dict[str, object]:
@@ -207,7 +219,7 @@ class PrivateSlurm:
             "SlurmUser": self.user or me,
             "SlurmdUser": me,
             "AuthType": "auth/munge",
-            "AuthInfo": f"socket={self._munge_socket}",
+            "AuthInfo": f"socket={self.munge_socket}",
             "StateSaveLocation": here / "state",
             "SlurmdSpoolDir": here / "spool/%n",
             "SlurmdPidFile": here / "run/slurmd-%n.pid",
@@ -239,10 +251,3 @@ class PrivateSlurm:
                 return False
         # A ping would wait for the other controller of a pair.
         return len(self.hosts) > 1 or " is UP" in self.run("scontrol", "ping", check=False).stdout
-
-    def _start(self, name: str, command: Sequence[str], ready: Callable[[], bool]) -> None:
-        tree = self.spawn(f"{name}.out", command)
-        deadline = time.monotonic() + TIMEOUT
-        while not ready():
-            if tree.wait(0.02) is not None or time.monotonic() > deadline:
-                raise BurstError(f"{name} did not start\n{self.logs(pattern=f'{name}.out')}")

@@ -25,8 +25,9 @@ import yaml
 from slurm_burst.config.load import load_config
 from slurm_burst.status import read_status
 from tests.harness import offline
+from tests.harness.accounting import Accounting
 from tests.harness.machines import Machines
-from tests.harness.users import SlurmForTests
+from tests.harness.users import SlurmForTests, in_view
 
 PATIENCE = 90
 QUICK_SYNC = {"interval": 0.5, "health_interval": 1, "orphan_grace": 3, "settle_time": 3}
@@ -99,13 +100,15 @@ class Site:
 
     # The installation.
 
-    def start(self, config, daemon=True, bare_hooks=False, **slurm_options):
+    def start(self, config, daemon=True, bare_hooks=False, accounting=False, **slurm_options):
         """`slurm_options` are PrivateSlurm's: on_premises, backup, user and settings.
 
         A daemon that a bare hook starts has no guard and no credentials, so give it only `local` sources.
+        With `accounting`, Slurm has slurmdbd and MariaDB, and `self.accounting` controls them.
         """
         self.slurm = SlurmForTests(**slurm_options)
         self._cleanup.callback(self._close_slurm)
+        self.accounting = Accounting(self.slurm) if accounting else None
         self.directory = self.slurm.directory
         self.config_path = self.directory / "slurm-burst.yaml"
         self.state_dir = self.slurm.make_directory("burst")
@@ -220,6 +223,14 @@ class Site:
         command = [str(offline.INSTALLED / "slurm-burst"), *arguments]
         command = command if on is None else self.slurm.as_slurm_user(command, on)
         return self.slurm.run(*command, check=check, environment=self.environment)
+
+    def run_as(self, user, *command):
+        """Runs a command as an ordinary user, and lets it fail. Needs root."""
+        become = ["setpriv", f"--reuid={user}", "--regid=nogroup", "--clear-groups"]
+        return self.slurm.run(*in_view([*become, *command]), check=False, environment=self.environment)
+
+    def burst_as(self, user, *arguments):
+        return self.run_as(user, str(offline.INSTALLED / "slurm-burst"), *arguments)
 
     def status(self):
         return json.loads(self.burst("status", "--json", check=False).stdout)
