@@ -46,7 +46,9 @@ class LedgerKeeper:
             if id in records or not row.ended_at
         }
         known = {id: row.lifetime for id, row in rows.items()}
-        running = {row.node: id for id, row in rows.items() if row.registered_at and not row.ended_at}
+        # An end without a reason is only the last time that some daemon saw the instance.
+        may_run = (row for row in rows.values() if row.bound_at and not (row.ended_at and row.why_ended))
+        running = {row.node: row.id for row in sorted(may_run, key=lambda row: row.launched_at)}
         context.apply(events.LedgerRead(known, last_seen, shared.carried, running))
         # A listing will find those that still run, and open their lifetimes again.
         self._write(
@@ -70,9 +72,9 @@ class LedgerKeeper:
         for id, record in state.instances.records.items():
             if (old := self._recorded.get(id)) is not record:
                 row = row_of(record)
-                # Without its registration, the other controller would count it as a failed boot.
-                just_registered = old and not old.registered_at and record.registered_at
-                if just_registered or row.lifetime != state.ledger.get(id):
+                # The other controller must know that it may run as its node, and that its boot did not fail.
+                has_advanced = old and old.lifecycle != record.lifecycle and not record.is_retired
+                if has_advanced or row.lifetime != state.ledger.get(id):
                     changed.append(row)
         self._enter(changed)
         self._recorded = dict(state.instances.records)

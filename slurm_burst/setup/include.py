@@ -9,6 +9,7 @@ from slurm_burst import hostlist
 from slurm_burst.backends.source import Source
 from slurm_burst.backends.types import Location
 from slurm_burst.config.model import OUR_FEATURE, Config, Resource
+from slurm_burst.core.instances.record import REPLACEMENT_TIME
 from slurm_burst.setup.shapes import Declared
 from slurm_burst.setup.slurm_conf import BEGIN, END, GRES_BEGIN
 
@@ -16,8 +17,6 @@ from slurm_burst.setup.slurm_conf import BEGIN, END, GRES_BEGIN
 SLURM_MAXIMUM = 65533
 # Only a bound: the daemon frees a node as soon as its instance is gone.
 SUSPEND_TIMEOUT = 300
-# To end a failed instance and launch another. The daemon must give up on a node before Slurm does.
-_REPLACEMENT_TIME = 600
 
 
 def resume_timeouts(config: Config) -> dict[str, int]:
@@ -33,7 +32,7 @@ def resume_timeouts(config: Config) -> dict[str, int]:
         name: max(2 * r.boot_timeout + wait(source) for r in queue.resources.values() for source in r.sources)
         for name, queue in config.queues.items()
     }
-    return {name: min(ceil(seconds) + _REPLACEMENT_TIME, SLURM_MAXIMUM) for name, seconds in needs.items()}
+    return {name: min(ceil(seconds) + REPLACEMENT_TIME, SLURM_MAXIMUM) for name, seconds in needs.items()}
 
 
 def reboot_timeout(config: Config) -> int:

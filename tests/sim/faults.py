@@ -85,6 +85,8 @@ class Faults:
         def release():
             del self.sim.promises.admin_reasons[node.name]
             self.sim.say(f"admin resumes {node.name}")
+            if node.down and node.machine and self.sim.is_retired(node.machine):
+                node.machine.late = True
             with suppress(SlurmError):
                 self.sim.slurm.change_nodes([node.name], "RESUME")
 

@@ -29,7 +29,7 @@ class Promises:
                 require(not self._sound(machine), f"7: {machine.id} is terminated under job {job.id}")
 
     def _sound(self, machine):
-        """One that registers after its boot was given up is not: the job loses its first seconds."""
+        """One that registers or is resumed after it was given up is not: the job loses its first seconds."""
         return machine.answers and not machine.late
 
     def changing(self, names, state, reason):

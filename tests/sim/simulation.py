@@ -112,9 +112,9 @@ class Simulation:
 
     def given_up(self, machine):
         """Whether the daemon has written the machine off, or could not know that it was for that node."""
-        return machine.token in self._forsaken or self._retired(machine)
+        return machine.token in self._forsaken or self.is_retired(machine)
 
-    def _retired(self, machine):
+    def is_retired(self, machine):
         records = (self.engine.context.state if self.engine else self.host.journal.load()).instances.records
         return machine.id in records and records[machine.id].is_retired
 
@@ -201,7 +201,7 @@ class Simulation:
     def _find_name(self, machine):
         for node in self.slurm.node.values():
             if machine.id in (node.hostname, node.instance_id) and machine.image != "hangs":
-                machine.node, machine.late = node.name, self._retired(machine)
+                machine.node, machine.late = node.name, self.is_retired(machine)
                 self.promises.named(machine)
                 self.say(f"{machine.id} registers as {node.name}")
                 self.slurm.register(node.name, machine, valid=machine.image != "invalid")

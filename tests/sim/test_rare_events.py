@@ -73,3 +73,25 @@ def test_a_start_with_the_clock_weeks_behind_leaves_the_spend_as_it_is():
     assert sim.bill.reported() == approx(
         dict.fromkeys(("status", "budget", "cost"), sim.bill.true()), abs=0.02
     )
+
+
+def test_a_job_outlives_a_failed_boot_that_is_noticed_too_late_for_another():
+    sim = without_promises(cluster())
+    sim.clouds["east"].faults.add("image hangs")
+    job = sim.slurm.submit("q", 1, 60, requeue=False)
+    sim.advance(20)
+    sim.stop_daemon()
+    sim.advance(1300)
+    sim.host.start_daemon()
+    sim.advance(600)
+    assert (job.state, job.restarts) == ("CONFIGURING", 1)
+
+
+def test_a_failed_boot_is_not_repeated_for_a_job_that_has_gone():
+    sim = without_promises(cluster(boot_timeout=60))
+    sim.clouds["east"].faults.add("image hangs")
+    job = sim.slurm.submit("q", 1, 60)
+    sim.advance(20)
+    sim.slurm.cancel(job)
+    sim.advance(100)
+    assert (len(sim.clouds["east"].machines), sim.promises.unsettled()) == (1, [])

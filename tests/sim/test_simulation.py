@@ -93,3 +93,16 @@ def test_it_catches_an_outage_that_is_billed(monkeypatch):
 @pytest.mark.parametrize("seed", [4210, 5188, 5738])
 def test_seeds_in_which_a_restricted_job_meets_a_crash_a_takeover_or_an_outage(seed):
     assert violation(seed) is None
+
+
+@pytest.mark.parametrize("seed", [7363, 8475])
+def test_seeds_in_which_a_node_keeps_its_old_instance_over_two_takeovers(seed):
+    assert violation(seed) is None
+
+
+def test_a_replacement_stays_in_its_jobs_zone_when_the_clouds_clock_differs():
+    assert violation(6474) is None
+
+
+def test_a_job_is_not_given_a_node_whose_resume_timeout_is_nearly_over():
+    assert violation(3104) is None

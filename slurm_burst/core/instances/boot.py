@@ -8,7 +8,7 @@ from slurm_burst.core.decisions import Decision
 from slurm_burst.core.events import InstanceRegistered, InstanceRetired
 from slurm_burst.core.instances import dead_nodes, serving
 from slurm_burst.core.instances.pairing import NodeWithInstance
-from slurm_burst.core.instances.record import Fault
+from slurm_burst.core.instances.record import REPLACEMENT_TIME, Fault
 from slurm_burst.core.instances.serving import record_of
 from slurm_burst.core.jobs.requeueing import note_requeue
 from slurm_burst.core.nodes.set_down import set_down
@@ -56,12 +56,18 @@ def replace_failed_boot(snapshot: Snapshot, pair: NodeWithInstance) -> Iterator[
 def requeue_if_replacement_is_late(snapshot: Snapshot, pair: NodeWithInstance) -> Iterator[Decision]:
     """A node has one instance at a time. If the old one is to stay a while, the node's jobs go elsewhere.
 
-    So they do after a second failed boot, since ResumeTimeout leaves no time for a third.
+    So they do when ResumeTimeout may leave no time for another boot. A node whose jobs have gone is powered
+    down too, so that the next job has the whole of ResumeTimeout.
     """
     record = record_of(pair)
     failed_twice = snapshot.state.instances.failed_boots.get(pair.node.name, 0) > 1
     is_stuck = record.stuck_reason and record.instance.status is not Status.GONE
-    if failed_twice or is_stuck or record.keep_until > snapshot.now:
+    boot_timeout = (pair.resource or snapshot.config).boot_timeout
+    is_late = snapshot.now - record.requested_at > boot_timeout + REPLACEMENT_TIME
+    is_unwanted = record.jobs_at_bind and not pair.node.busy
+    # One that has registered served an earlier life of the node, and tells nothing of this one.
+    gives_up = failed_twice or (not record.registered_at and (is_late or is_unwanted))
+    if gives_up or is_stuck or record.keep_until > snapshot.now:
         reason = record.stuck_reason or record.why_retired
         for job in snapshot.jobs_on(pair.node):
             yield from note_requeue(snapshot, job, reason)

@@ -7,6 +7,9 @@ from slurm_burst.backends.types import Health, Instance, Location, Status
 from slurm_burst.core.moments import Moment
 from slurm_burst.core.reason import Reason
 
+# The part of ResumeTimeout that is for ending a failed instance and launching another.
+REPLACEMENT_TIME = 600
+
 
 class Lifecycle(str, Enum):
     """How far we have taken an instance. `transitions.py` has the table of its changes."""

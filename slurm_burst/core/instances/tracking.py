@@ -149,9 +149,11 @@ def _discovered(update: Update, location: Location, instance: Instance) -> Insta
     state = update.state
     source = source_like(update.config, state.capacity, instance.source)
     launch, lifetime = state.launches.records.get(instance.token), state.ledger.get(instance.id)
-    # The time in a cloud's queue is neither billed nor part of the boot.
-    started_at_once = launch and not launch.queue_until
-    requested_at = launch.started_at if launch and started_at_once else min(update.now, instance.launched_at)
+    if launch and not launch.queue_until:  # the time in a cloud's queue is not part of the boot
+        requested_at = launch.started_at
+    else:
+        # The ledger's time is by the controller's clock, as Slurm's are. The cloud's clock may differ.
+        requested_at = min(update.now, lifetime.start if lifetime else instance.launched_at)
     prices = (
         lifetime.price if lifetime else None,
         billing.listed_price(state.capacity, instance),
