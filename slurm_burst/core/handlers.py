@@ -21,7 +21,7 @@ from slurm_burst.core.launches import groups, pending, results
 from slurm_burst.core.moments import shift_moments
 from slurm_burst.core.money import accounting
 from slurm_burst.core.money.budget import limits_of
-from slurm_burst.core.nodes import observations, ports, reservations, stalls
+from slurm_burst.core.nodes import observations, ports, prompts, reservations, stalls
 from slurm_burst.core.planner import Plan
 from slurm_burst.core.update import Update
 
@@ -100,7 +100,7 @@ HANDLERS = dict(
         _each(
             on.NodesPaired,
             *(retirement.forget_failed_boots, observations.log_reports, ports.forget_probes),
-            *(stalls.note_stalls, breaker.end_probations),
+            *(stalls.note_stalls, prompts.note_pending_power_downs, breaker.end_probations),
         ),
         _each(on.ReservationsRead, reservations.note_read),
         _each(on.ReservationWritten, reservations.note_written),

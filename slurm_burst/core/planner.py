@@ -18,7 +18,7 @@ from slurm_burst.core.jobs.taking_back import TakenBack
 from slurm_burst.core.launches import groups, pending
 from slurm_burst.core.launches.batching import LaunchPlanner
 from slurm_burst.core.money.grants import Balance
-from slurm_burst.core.nodes import availability, ports, reservations, stalls
+from slurm_burst.core.nodes import availability, ports, prompts, reservations, stalls
 from slurm_burst.core.reason_formats import with_headline
 from slurm_burst.core.snapshot import Snapshot
 
@@ -58,7 +58,7 @@ def plan(snapshot: Snapshot) -> Plan:
         lambda: availability.tend_switched_off_nodes(snapshot, supply, blockers),
         lambda: pending.follow_launches(snapshot),
         lambda: binding.bind_instances(snapshot),
-        lambda: binding.prompt_slurm(snapshot),
+        lambda: prompts.prompt_slurm(snapshot),
         lambda: LaunchPlanner(snapshot, supply).plan(taken_back.ids),
         lambda: outdated.drain_outdated(snapshot, supply),
         lambda: aliases.requeue_jobs_without_aliases(snapshot),

@@ -13,6 +13,7 @@ from contextlib import suppress
 
 from slurm_burst.core import reasons
 from slurm_burst.core.effects import Bind
+from slurm_burst.core.instances.pairing import InstanceState
 from slurm_burst.core.instances.record import InstanceRecord
 from slurm_burst.daemon.context import Context
 from slurm_burst.daemon.passes import Pass
@@ -24,6 +25,8 @@ _NODES_PER_TRIGGER = 500
 # An admin may have cleared the triggers, or slurmctld may have crashed before it saved them.
 _RECHECK_AFTER = 30
 _RECHECK_DURING_BOOTS_AFTER = 3
+# No instance boots this fast, so the changes of a burst can share a write.
+_LONGEST_DELAY = 1
 _SUBJECT = "the address list"
 
 
@@ -34,6 +37,7 @@ class AddressList:
         self._context = context
         self._texts: list[str] = []
         self._written_at = -math.inf
+        self._delayed_since: float | None = None
 
     def update(self, done: Pass) -> None:
         """Call after each pass. It asks Slurm only when something has changed, and now and then."""
@@ -43,6 +47,11 @@ class AddressList:
         interval = _RECHECK_DURING_BOOTS_AFTER if booting else _RECHECK_AFTER
         if texts == self._texts and 0 <= context.now - self._written_at < interval:
             return
+        if self._delayed_since is None:
+            self._delayed_since = context.now
+        if 0 <= context.now - self._delayed_since < _LONGEST_DELAY and _more_will_be_bound(done):
+            return
+        self._delayed_since = None
         try:
             disabled = "disable_triggers" in slurm.settings().get("SlurmctldParameters", "").lower()
             slurm.keep_triggers(LABEL, [] if disabled else texts)
@@ -55,6 +64,12 @@ class AddressList:
             with suppress(SlurmError):
                 slurm.keep_triggers(LABEL, [])
         self._texts, self._written_at = texts, context.now
+
+
+def _more_will_be_bound(done: Pass) -> bool:
+    just_bound = {effect.binding.node for effect in done.plan.effects if isinstance(effect, Bind)}
+    others = (pair for pair in done.snapshot.powering_up if pair.node.name not in just_bound)
+    return any(pair.instance_state in (InstanceState.NONE, InstanceState.NEW) for pair in others)
 
 
 def _texts(done: Pass, records: Mapping[str, InstanceRecord]) -> list[str]:

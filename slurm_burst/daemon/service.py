@@ -90,7 +90,7 @@ class Service:
             gate = stack.enter_context(closing(Gatekeeper(lock.state_dir, self._want_pass)))
             engine.at_gate = gate.waiting
             engine.decider.jobs_at_gate = gate.waiting_jobs
-            engine.on_pass.append(partial(self._follow_slurm, gate))
+            engine.on_pass.insert(0, partial(self._follow_slurm, gate))  # first, since jobs wait for it
             stack.enter_context(closing(self._why_server))
             self._listen()
             if not lock.detached:

@@ -95,3 +95,16 @@ def test_a_failed_boot_is_not_repeated_for_a_job_that_has_gone():
     sim.slurm.cancel(job)
     sim.advance(100)
     assert (len(sim.clouds["east"].machines), sim.promises.unsettled()) == (1, [])
+
+
+def test_slurm_is_prompted_for_a_few_seconds_about_a_power_down_that_it_has_overlooked():
+    sim = without_promises(cluster())
+    job, node = running_job(sim)
+    sim.slurm.suspend_time, sim.slurm.save_power = DAY, lambda: None
+    sim.slurm.cancel(job)
+    prompts, asked_at = [], sim.now
+    sim.slurm.unbind = lambda names: prompts.append((sim.now - asked_at, *names))
+    sim.slurm.change_nodes([node.name], "POWER_DOWN")
+    sim.advance(60)
+    assert {name for _, name in prompts} == {"a2"}
+    assert prompts[-1][0] < 10

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from slurm_burst.core import reasons
 from slurm_burst.core.decisions import Decision, for_each
-from slurm_burst.core.effects import Bind, PromptSlurm
+from slurm_burst.core.effects import Bind
 from slurm_burst.core.events import InstanceRetired
 from slurm_burst.core.instances.fitting import address_kind
 from slurm_burst.core.instances.pairing import InstanceState, NodeWithInstance
@@ -14,8 +14,6 @@ from slurm_burst.core.nodes.states import NodeState
 from slurm_burst.core.snapshot import Snapshot
 from slurm_burst.slurm.types import Binding
 
-# A node that waits longer is held back by ResumeRate.
-_PROMPT_FOR = 4
 _WITHOUT_INSTANCE = (InstanceState.NONE, InstanceState.BROKEN, InstanceState.RETIRED)
 
 
@@ -56,15 +54,3 @@ def _has_all_instances(snapshot: Snapshot, job_id: int) -> bool:
         for name in (job.nodes if job and job.active else ())
         if (pair := snapshot.pairs.get(name))
     )
-
-
-def prompt_slurm(snapshot: Snapshot) -> Iterator[Decision]:
-    """Slurm overlooks for 10 s a node that it allocates in the second of a power-save scan.
-
-    An update of any node brings on the next scan.
-    """
-    for pair in snapshot.powering_up:
-        if pair.instance_state is InstanceState.NONE and "POWERED_DOWN" in pair.node.state:
-            if any(1 <= snapshot.now - job.started_at < _PROMPT_FOR for job in snapshot.jobs_on(pair.node)):
-                yield PromptSlurm(pair.node.name)
-                return

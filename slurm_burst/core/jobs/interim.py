@@ -20,7 +20,7 @@ from slurm_burst.core.jobs.one_region import OneRegion
 from slurm_burst.core.jobs.taking_back import TakenBack
 from slurm_burst.core.launches import groups, pending
 from slurm_burst.core.launches.batching import LaunchPlanner
-from slurm_burst.core.nodes import availability, stalls
+from slurm_burst.core.nodes import availability, prompts, stalls
 from slurm_burst.core.planner import Plan
 from slurm_burst.core.snapshot import Snapshot
 
@@ -53,7 +53,7 @@ def plan_meanwhile(snapshot: Snapshot) -> Plan:
         lambda: availability.tend_switched_off_nodes(snapshot, supply, blockers),
         lambda: pending.follow_launches(snapshot),
         lambda: binding.bind_instances(snapshot),
-        lambda: binding.prompt_slurm(snapshot),
+        lambda: prompts.prompt_slurm(snapshot),
         lambda: _launch(snapshot),
         lambda: orphans.retire_orphans(snapshot),
         lambda: termination.terminate_retired(snapshot),

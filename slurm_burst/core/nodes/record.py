@@ -30,6 +30,7 @@ class Nodes:
 
     suspended_at: dict[str, Moment] = field(default_factory=dict)  # when a hook last gave the node up
     silent_since: dict[str, Moment] = field(default_factory=dict)  # since when it shows NOT_RESPONDING
+    power_down_pending_since: dict[str, Moment] = field(default_factory=dict)
     # By node and flag, since when it has shown COMPLETING or REBOOT_ISSUED and run no job.
     stalled_since: dict[tuple[str, str], Moment] = field(default_factory=dict)
     jobs_end: dict[str, Moment] = field(default_factory=dict)  # when its jobs must have ended
