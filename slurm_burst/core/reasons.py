@@ -484,6 +484,12 @@ NODES_DRAINED = Code(
 NODES_OUT_OF_USE = Code("nodes-out-of-use", "{nodes}: {cause}", "nodes")
 JOBS_NEED_ADMIN = Code("jobs-need-admin", "{count:jobs} cannot start: {cause}", "count")
 CLOUD_ERROR = Code("cloud-error", "{message}", "message")
+CANNOT_TAG = Code(
+    "cannot-tag",
+    "cannot tag instances in {location} with their jobs: {message}",
+    "location message",
+    "`slurm-burst check` names the permission; only the cloud's own bill needs these tags",
+)
 CANNOT_LIST = Code("cannot-list", "cannot list instances: {message}", "message")
 CANNOT_LIST_ZONES = Code("cannot-list-zones", "cannot list instances in {zones}", "zones")
 WITH_CREDENTIALS = Code("with-credentials", "{cause} (with {access})", "access")

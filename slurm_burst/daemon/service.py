@@ -27,6 +27,7 @@ from slurm_burst.daemon.requests import Request
 from slurm_burst.daemon.run_recorder import RunRecorder
 from slurm_burst.daemon.status_writer import StatusWriter
 from slurm_burst.daemon.systemd import Readiness, feed_watchdog, notify
+from slurm_burst.daemon.tagger import Tagger
 from slurm_burst.daemon.why_server import WhyServer
 from slurm_burst.errors import BurstError
 from slurm_burst.files import write_atomically
@@ -78,6 +79,7 @@ class Service:
         self._exporter = Exporter(self._engine, lambda: self._status.latest) if config.metrics else None
         self._engine.on_pass.append(AddressList(self._engine.context).update)
         self._engine.on_pass.append(RunRecorder(self._engine.context).note)
+        self._engine.on_pass.append(Tagger(self._engine.context).update)
         self._engine.context.problems.report("config", complaint)
 
     def run(self, once: bool) -> None:

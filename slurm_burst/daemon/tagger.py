@@ -1,0 +1,69 @@
+"""Keeps each instance's usage tags up to date. Nothing waits for them, so they are written at leisure."""
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from functools import partial
+
+from slurm_burst.backends.interface import Backend, TaggingBackend
+from slurm_burst.backends.tags import UsageTags
+from slurm_burst.backends.types import Cause, Instance, Location, Refusal
+from slurm_burst.core import reasons
+from slurm_burst.core.instances.usage import usage_in
+from slurm_burst.core.update import LogEntry
+from slurm_burst.daemon.context import Context
+from slurm_burst.daemon.passes import Pass
+
+_AFTER_REGISTRATION = 2  # its job starts first
+_PAUSE = 5  # between a location's calls
+_PAUSE_IF_MISCONFIGURED = 600
+
+Wanted = Sequence[tuple[Instance, UsageTags]]
+Refusals = Mapping[str, Refusal]
+
+
+class Tagger:
+    """The tags as this daemon last wrote them. The next daemon writes them all again."""
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._wanted: dict[str, UsageTags] = {}
+        self._written: dict[str, UsageTags] = {}
+        self._next_call: dict[Location, float] = {}  # by the steady clock
+        self._refused: set[Location] = set()
+
+    def update(self, done: Pass) -> None:
+        """Call after each pass."""
+        context, records = self._context, self._context.state.instances.records
+        self._wanted = {id: tags for id, tags in self._wanted.items() if id in records}
+        self._wanted |= usage_in(done.snapshot)
+        self._written = {id: tags for id, tags in self._written.items() if id in records}
+        outdated = defaultdict(list)
+        for id, tags in self._wanted.items():
+            record = records.get(id)
+            if record and tags != self._written.get(id) and record.is_alive and not record.is_retired:
+                if record.registered_at and context.now - record.registered_at >= _AFTER_REGISTRATION:
+                    outdated[record.location].append((record.instance, tags))
+        for location, wanted in outdated.items():
+            if context.ports.steady_clock() >= self._next_call.get(location, -math.inf):
+                self._next_call[location] = math.inf
+                context.call(location, partial(_tag, wanted), partial(self._note_answer, location, wanted))
+
+    def _note_answer(self, location: Location, wanted: Wanted, answer: Refusals | Refusal) -> None:
+        tags = {instance.id: usage for instance, usage in wanted}
+        refusals = dict.fromkeys(tags, answer) if isinstance(answer, Refusal) else answer
+        # A call that failed may still have changed the tags.
+        self._written = {id: each for id, each in (self._written | tags).items() if id not in refusals}
+        lasting = [each for each in refusals.values() if each.cause is Cause.MISCONFIGURED]
+        is_stopped = len(lasting) == len(wanted)
+        pause = _PAUSE_IF_MISCONFIGURED if is_stopped else _PAUSE
+        self._next_call[location] = self._context.ports.steady_clock() + pause
+        if lasting and location not in self._refused:
+            # It is no problem for `status`, since no job waits and nothing bills for it.
+            reason = reasons.CANNOT_TAG(location=str(location), message=lasting[0].message)
+            self._context.log(LogEntry("tags", reason, "warning"))
+        (self._refused.add if lasting else self._refused.discard)(location)
+
+
+def _tag(wanted: Wanted, backend: Backend) -> Refusals:
+    return backend.tag(wanted) if isinstance(backend, TaggingBackend) else {}
