@@ -15,7 +15,19 @@ _DEFAULT_LIMIT = 20
 
 
 @click.command()
-@click.option("--by", type=click.Choice(GROUPS), default="queue", show_default=True)
+@click.option(
+    "--by",
+    type=click.Choice([group.replace("_", "-") for group in GROUPS]),
+    multiple=True,
+    default=["queue"],
+    show_default=True,
+    help="Group by this. Repeat it to group by several.",
+)
+@click.option(
+    "--apportion",
+    is_flag=True,
+    help="Charge boot, idle and failed time to the jobs that caused it, as grants do.",
+)
 @click.option("--since", metavar="TIME", help="2027-03-14, 2027-03-14T09:30 or 7d. Default: this month.")
 @click.option("--until", metavar="TIME", help="Up to and not including. Default: now.")
 @click.option(
@@ -29,7 +41,14 @@ _DEFAULT_LIMIT = 20
 @click.option("--csv", "as_csv", is_flag=True, help="Print CSV.")
 @config_option
 def command(
-    by: str, since: str | None, until: str | None, limit: int, as_json: bool, as_csv: bool, config_path: str
+    by: tuple[str, ...],
+    apportion: bool,
+    since: str | None,
+    until: str | None,
+    limit: int,
+    as_json: bool,
+    as_csv: bool,
+    config_path: str,
 ) -> None:
     """Report what instances cost, showing boots, idle time and failed launches separately.
 
@@ -42,6 +61,7 @@ def command(
     start = moment(since or time.strftime("%Y-%m", time.gmtime(max(0, end - 1))), now, utc=True)
     if start >= end:
         raise BurstError("the period is empty: --since must be in the past, and before --until")
+    groups = [group.replace("-", "_") for group in by]
     with reader.reading(Path(light.state_dir(config_path))) as db:
-        report = cost.report(db, by, max(0, start), end, limit)
+        report = cost.report(db, groups, max(0, start), end, limit, apportion)
     click.echo((cost.as_json if as_json else cost.as_csv if as_csv else cost.as_table)(report), nl=False)

@@ -15,7 +15,7 @@ from slurm_burst.core.money.ledger import kept_since, month_of
 from slurm_burst.daemon.clock import SMALLEST_STEP
 from slurm_burst.daemon.context import Context
 from slurm_burst.journal import books, lifetimes, sightings
-from slurm_burst.journal.lifetimes import InstanceRow, row_of
+from slurm_burst.journal.lifetimes import InstanceRow, prices_to_text, row_of
 from slurm_burst.journal.migrations import JournalError
 from slurm_burst.journal.shared import Shared, SharedStore
 
@@ -34,6 +34,8 @@ class LedgerKeeper:
         self._month = month_of(context.now)
         records, acted_last = context.state.instances.records, shared.journal == context.ports.journal.id
         rows = self._merge(acted_last)
+        static = [name for resource in context.config.resources.values() for name in resource.static_names]
+        context.ports.journal.write(partial(lifetimes.mark_static, nodes=static))
         self._sighted_at = 0.0  # when the journal last got the sightings
         self._has_sightings = True  # the journal may have some
         own = self._saved_sightings() if acted_last else {}
@@ -66,17 +68,17 @@ class LedgerKeeper:
         """Brings the ledger in memory up to date with the instances."""
         state = self._context.state
         if state.instances.forgotten:
-            self._write([row_of(record) for record in state.instances.forgotten])
+            self._write([self._row_of(record) for record in state.instances.forgotten])
             self._context.apply(events.EndsWritten())
         changed = []
         for id, record in state.instances.records.items():
             if (old := self._recorded.get(id)) is not record:
-                row = row_of(record)
+                row = self._row_of(record)
                 # The other controller must know that it may run as its node, and that its boot did not fail.
                 has_advanced = old and old.lifecycle != record.lifecycle and not record.is_retired
                 if has_advanced or row.lifetime != state.ledger.get(id):
                     changed.append(row)
-        self._enter(changed)
+        self._write(changed)
         self._recorded = dict(state.instances.records)
 
     def keep_unshared(self, force: bool) -> None:
@@ -103,7 +105,7 @@ class LedgerKeeper:
         if self._month != month_of(context.now):
             # Old months' files are deleted, and an instance may outlive them.
             self._month = month_of(context.now)
-            self._unshared |= {id: row_of(record) for id, record in context.state.instances.records.items()}
+            self._unshared |= {id: self._row_of(each) for id, each in context.state.instances.records.items()}
         if self._unshared:
             self._store.add_lifetimes(list(self._unshared.values()), context.now)
             self._unshared.clear()
@@ -120,6 +122,20 @@ class LedgerKeeper:
             if id not in context.state.instances.records and row.ended_at and row.ended_at > after
         )
         context.ports.journal.write(partial(books.reopen, moment=min(after, context.now) - seconds))
+
+    def _row_of(self, record: InstanceRecord) -> InstanceRow:
+        """The record's row, with what only the config and the ledger know."""
+        context = self._context
+        resource = context.config.resource_of.get(record.node)
+        known = context.state.ledger.get(record.id)
+        earlier = known.earlier_prices if known else ()
+        if known and known.price is not None and record.price not in (None, known.price):
+            earlier += ((context.now, known.price),)
+        return row_of(record)._replace(
+            is_static=bool(resource and record.node in resource.static_names),
+            # A change lies in the future only after the clock was set back.
+            earlier_prices=prices_to_text((min(until, context.now), price) for until, price in earlier),
+        )
 
     def _merge(self, acted_last: bool) -> dict[str, InstanceRow]:
         """The rows of both copies, each of which gets what it lacks."""
@@ -150,12 +166,7 @@ class LedgerKeeper:
         return {}
 
     def _write(self, rows: Iterable[InstanceRow]) -> None:
-        """Records the rows of instances that have no working record. The journal derives the others."""
         if rows := list(rows):
             self._context.ports.journal.write_lifetimes(rows)
-            self._enter(rows)
-
-    def _enter(self, rows: list[InstanceRow]) -> None:
-        if rows:
             self._context.apply(events.LifetimesWritten({row.id: row.lifetime for row in rows}))
             self._unshared |= {row.id: row for row in rows}

@@ -2,15 +2,16 @@
 
 import math
 import sqlite3
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import partial
 
 from slurm_burst.daemon.context import Context
 from slurm_burst.daemon.passes import Pass
 from slurm_burst.journal import books, runs
-from slurm_burst.slurm.types import Job
+from slurm_burst.slurm.types import Job, Node, SlurmError
 
-_SETTLE_INTERVAL = 10
+_SETTLE_INTERVAL = 4
 _PRUNE_INTERVAL = 3600
 
 
@@ -21,26 +22,51 @@ class RunRecorder:
         self._context = context
         self._known: dict[int, Job] | None = None
         self._settled_at = self._pruned_at = -math.inf
+        self._select_parameters = ""
 
     def note(self, done: Pass) -> None:
         journal, now = self._context.ports.journal, done.snapshot.now
-        if done.snapshot.job_index and done.snapshot.has_queue:
-            self._note_jobs(done.snapshot.job_index.as_read, done.snapshot.nodes, now)
+        if index := done.snapshot.job_index:
+            if done.snapshot.has_queue:
+                self._note_queue(index.as_read, done.snapshot.nodes, now)
+            else:
+                self._note_allocations(index.as_read, done.snapshot.nodes)
+        if abs(now - self._settled_at) >= _SETTLE_INTERVAL:
+            self._settled_at = now
+            journal.write(partial(books.name_currency, currency=self._context.config.currency))
+            journal.write(partial(books.settle, now=now))
         if abs(now - self._pruned_at) >= _PRUNE_INTERVAL:
             self._pruned_at = now
             journal.write(partial(books.prune, before=now - self._context.config.sync.history))
-        if abs(now - self._settled_at) >= _SETTLE_INTERVAL:
-            self._settled_at = now
-            journal.write(partial(books.settle, now=now))
 
-    def _note_jobs(self, jobs: Mapping[int, Job], our_nodes: Mapping[str, object], now: float) -> None:
-        known, first = self._known or {}, self._known is None
-        ours = {
+    def _note_allocations(self, jobs: Mapping[int, Job], our_nodes: Mapping[str, Node]) -> None:
+        """Records jobs that wait for a boot, since a long queue may not be read before they start."""
+        if self._known is None:
+            return
+        new = {
             id: job
             for id, job in jobs.items()
-            if runs.shows_a_run(job) and not our_nodes.keys().isdisjoint(job.nodes)
+            if job.state == "CONFIGURING" and id not in self._known and _is_ours(job, our_nodes)
         }
-        changed = [job for id, job in ours.items() if known.get(id) != job]
+        if new:
+            self._known |= new
+            self._context.ports.journal.write(self._recording(list(new.values()), our_nodes))
+
+    def _recording(self, jobs: list[Job], nodes: Mapping[str, Node]) -> Callable[[sqlite3.Connection], None]:
+        counts_memory = any(job.memory_mib for job in jobs) and self._schedules_memory()
+        weights = {job.id: runs.weights_of(job, nodes, counts_memory) for job in jobs}
+        return partial(runs.record, jobs=jobs, weights=weights)
+
+    def _schedules_memory(self) -> bool:
+        """Whether Slurm sets a job's memory aside for it, as with CR_Core_Memory."""
+        with suppress(SlurmError):  # the next pass reports that
+            self._select_parameters = self._context.ports.slurm.settings().get("SelectTypeParameters", "")
+        return "MEMORY" in self._select_parameters.upper()
+
+    def _note_queue(self, jobs: Mapping[int, Job], our_nodes: Mapping[str, Node], now: float) -> None:
+        known, first = self._known or {}, self._known is None
+        ours = {id: job for id, job in jobs.items() if _is_ours(job, our_nodes)}
+        record = self._recording([job for id, job in ours.items() if known.get(id) != job], our_nodes)
         # What was open when the last daemon stopped is in the journal only.
         left = jobs.keys() if first else {id for id, job in known.items() if ours.get(id) != job}
         submitted = {id: jobs[id].submitted_at if id in jobs else None for id in left}
@@ -53,8 +79,12 @@ class RunRecorder:
         def write(db: sqlite3.Connection) -> None:
             ids = runs.open_jobs(db) if first else submitted
             runs.close_vanished(db, {id: submitted.get(id) for id in ids})
-            runs.record(db, changed)
+            record(db)
             if ours or known:
                 runs.note_read(db, now)
 
         self._context.ports.journal.write(write)
+
+
+def _is_ours(job: Job, our_nodes: Mapping[str, Node]) -> bool:
+    return runs.shows_a_run(job) and not our_nodes.keys().isdisjoint(job.nodes)

@@ -1,15 +1,36 @@
-"""What each Slurm account has spent."""
+"""What each Slurm account and each job has spent, with the boot and idle time that it caused."""
 
+import math
 import sqlite3
 from collections import defaultdict
+from collections.abc import Callable
 
+from slurm_burst.journal import books
 from slurm_burst.journal.costs import Period
+from slurm_burst.journal.split import DAY, Amount, JobKey
 
 
 def spend_by_account(db: sqlite3.Connection, start: float, end: float) -> dict[str, float]:
-    """The cost of each account's own jobs in that period, with the boot and idle time that they caused."""
-    spent: dict[str, float] = defaultdict(float)
-    for (account, part), amount in Period(db, start, end).by("account").items():
-        if part == "jobs":
-            spent[account] += amount.cost
+    """The cost of each account's own jobs in that period, with the boot and idle time that they caused.
+
+    Whole days count also after their jobs have been pruned. `end` must not lie in the future.
+    """
+    (stored_until,) = db.execute("SELECT accounts_until FROM books").fetchone()
+    stored_until = max(stored_until, books.settled_until(db) // DAY * DAY)
+    first, last = math.ceil(start / DAY) * DAY, stored_until if end >= stored_until else end // DAY * DAY
+    query = "SELECT account, sum(cost) FROM account_days WHERE day >= ? AND day < ? GROUP BY account"
+    spent: dict[str, float] = defaultdict(float, db.execute(query, (first, last)))
+    for since, until in [(start, first), (last, end)] if first < last else [(start, end)]:
+        for ((account,), _), amount in Period(db, since, until, apportion=True).by("account").items():
+            if account is not None:
+                spent[account] += amount.cost
     return dict(spent)
+
+
+def job_costs(db: sqlite3.Connection, now: float) -> Callable[[JobKey], dict[str, Amount]]:
+    """Returns a function that gives a job's cost so far by part, over all its runs.
+
+    "jobs" is its share of its nodes while it ran. The other parts are apportioned to it.
+    """
+    period = Period(db, 0, now, apportion=True)
+    return lambda job: {part: amount for (_, part), amount in period.job_by(job).items()}

@@ -2,77 +2,161 @@
 
 import sqlite3
 from collections import defaultdict
+from functools import cache, partial
 
-from slurm_burst.journal.split import DAY, HOUR, Amount, JobKey, split
+from slurm_burst.journal.split import DAY, HOUR, Amount, Item, JobKey, Origin, split
 
 # By then nearly all news of an hour has come.
 _LAG = 120
 _HOUR_WEIGHT = 20
+_ROUNDING_ERROR = 1e-3  # seconds
+# The rows of `totals` that no job caused, or that are not apportioned.
+OF_NO_JOB = "(part != 'jobs' AND user = '' AND account = '')"
 
 
 def settled_until(db: sqlite3.Connection) -> int:
-    return int(db.execute("SELECT settled_until FROM books").fetchone()[0])
+    return int(db.execute("SELECT max(settled_until, pruned_before) FROM books").fetchone()[0])
+
+
+def detailed_since(db: sqlite3.Connection) -> int:
+    """Earlier sums come from format 2, and are yet to be apportioned. It is 0 once there are none."""
+    return int(db.execute("SELECT detailed_since FROM books").fetchone()[0])
+
+
+def first_hour(db: sqlite3.Connection) -> int | None:
+    """The earliest hour that has sums."""
+    query = "SELECT min(start) FROM totals WHERE length = ? AND apportioned = 0"
+    hour: int | None = db.execute(query, (HOUR,)).fetchone()[0]
+    return hour
+
+
+def currency(db: sqlite3.Connection) -> str:
+    return str(db.execute("SELECT currency FROM books").fetchone()[0])
+
+
+def name_currency(db: sqlite3.Connection, currency: str) -> None:
+    db.execute("UPDATE books SET currency = ? WHERE currency != ?", (currency, currency))
+
+
+def origins(db: sqlite3.Connection) -> dict[int, Origin]:
+    """By id. A job's hour from format 2 has the id 0."""
+    return {0: Origin()} | {id: Origin(*rest) for id, *rest in db.execute("SELECT * FROM origins")}
 
 
 def reopen(db: sqlite3.Connection, moment: float) -> None:
     db.execute("UPDATE books SET settled_until = ? WHERE settled_until > ?", (moment // HOUR * HOUR, moment))
 
 
-def settle(db: sqlite3.Connection, now: float, effort: float = 2000) -> None:
+def settle(db: sqlite3.Connection, now: float, effort: float = 3000) -> None:
     """Stops after about `effort` rows, so that a long catch-up never holds up a pass."""
+    for column in ("pruned_before", "accounts_until"):  # ahead only if the clock has been set back
+        db.execute(f"UPDATE books SET {column} = ? WHERE {column} > ?", (now // DAY * DAY, now))
     hour = settled_until(db)
     while hour + HOUR + _LAG <= now and effort > 0:
-        effort -= _HOUR_WEIGHT + _settle_hour(db, hour)
+        effort -= _HOUR_WEIGHT + _write_hour(db, hour, split(db, hour, hour + HOUR))
         hour += HOUR
         db.execute("UPDATE books SET settled_until = ?", (hour,))
+        if hour % DAY == 0:
+            _write_day(db, hour - DAY)
+            # News about older days reaches the accounts once it is settled, which keeps their sums quick.
+            db.execute("UPDATE books SET accounts_until = max(accounts_until, ?)", (hour - 2 * DAY,))
+    _add_detail(db, effort)
 
 
 def prune(db: sqlite3.Connection, before: float) -> None:
-    """Sums go by whole days, so that no day is left in part."""
-    day = before // DAY * DAY
+    """Deletes by whole days, and only those whose accounts have been summed up."""
+    db.execute(
+        "UPDATE books SET pruned_before = max(pruned_before, ?)",
+        (min(before, settled_until(db)) // DAY * DAY,),
+    )
+    (day,) = db.execute("SELECT pruned_before FROM books").fetchone()
     db.execute("DELETE FROM runs WHERE ended_at < ?", (day,))
-    db.execute("DELETE FROM totals WHERE length IN (?, ?) AND start < ?", (HOUR, DAY, day))
+    db.execute("DELETE FROM instances WHERE ended_at < ?", (day,))
+    db.execute(
+        "DELETE FROM totals WHERE length IN (?, ?) AND apportioned IN (0, 1) AND start < ?", (HOUR, DAY, day)
+    )
     jobs = db.execute("SELECT job, born FROM job_hours WHERE start < ?", (day,)).fetchall()
     db.execute("DELETE FROM job_hours WHERE start < ?", (day,))
     _total_jobs(db, set(jobs))
-    db.execute("UPDATE books SET settled_until = ? WHERE settled_until < ?", (day, day))
 
 
-def _settle_hour(db: sqlite3.Connection, hour: int) -> int:
+def _add_detail(db: sqlite3.Connection, effort: float) -> None:
+    """Works the hours of format 2 out again, the latest first."""
+    hour = detailed_since(db)
+    first = (first_hour(db) or hour) // DAY * DAY if hour else 0
+    while hour and effort > 0:
+        hour -= HOUR
+        items = split(db, hour, hour + HOUR)
+        query = "SELECT total(seconds) FROM totals WHERE length = ? AND apportioned = 0 AND start = ?"
+        (seconds,) = db.execute(query, (HOUR, hour)).fetchone()
+        if sum(amount.seconds for amount in items.values()) > seconds - _ROUNDING_ERROR:
+            effort -= _write_hour(db, hour, items)
+        else:  # format 2 pruned a day's instances before its sums, and then only the sums are whole
+            _total_jobs(db, _jobs_of_hour(db, hour))
+        effort -= _HOUR_WEIGHT
+        if hour % DAY == 0 and hour + DAY <= settled_until(db):
+            _write_day(db, hour)
+        hour = hour if hour > first else 0
+        db.execute("UPDATE books SET detailed_since = ?", (hour,))
+
+
+def _write_hour(db: sqlite3.Connection, hour: int, items: dict[Item, Amount]) -> int:
+    """Replaces the hour's sums, and returns the number of its jobs."""
+    origin_id = cache(partial(_origin_id, db))
     totals: dict[tuple[object, ...], Amount] = defaultdict(Amount)
-    jobs: dict[JobKey, Amount] = defaultdict(Amount)
-    for item, amount in split(db, hour, hour + HOUR).items():
-        totals[item[:4]].add(*amount)
-        if item.job:
-            jobs[item.job].add(*amount)
-    earlier = db.execute("SELECT job, born FROM job_hours WHERE start = ?", (hour,)).fetchall()
+    jobs: dict[tuple[JobKey, int, str], Amount] = defaultdict(Amount)
+    for (origin, part, user, account, job), amount in items.items():
+        id = origin_id(origin)
+        totals[part != "jobs", hour, id, part, user, account].add(*amount)
+        if part != "jobs":
+            totals[False, hour, id, part, "", ""].add(*amount)
+        if job:
+            jobs[job, id, part].add(*amount)
+    changed = _jobs_of_hour(db, hour) | {job for job, _, _ in jobs}
     db.execute("DELETE FROM job_hours WHERE start = ?", (hour,))
     db.executemany(
-        "INSERT INTO job_hours VALUES (?, ?, ?, ?, ?, ?)",
-        ((*job, hour, *amount) for job, amount in jobs.items()),
+        "INSERT INTO job_hours VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+        ((*job, hour, id, part, *amount) for (job, id, part), amount in jobs.items()),
     )
-    _total_jobs(db, {*earlier, *jobs})
-    db.execute("DELETE FROM totals WHERE length = ? AND start = ?", (HOUR, hour))
+    _total_jobs(db, changed)
+    db.execute("DELETE FROM totals WHERE length = ? AND apportioned IN (0, 1) AND start = ?", (HOUR, hour))
     db.executemany(
-        "INSERT INTO totals VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
-        ((HOUR, hour, *key, *amount) for key, amount in totals.items()),
+        "INSERT INTO totals VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+        ((HOUR, *key, *amount) for key, amount in totals.items()),
     )
-    if (hour + HOUR) % DAY == 0:
-        day = hour + HOUR - DAY
-        db.execute("DELETE FROM totals WHERE length = ? AND start = ?", (DAY, day))
-        db.execute(
-            "INSERT INTO totals SELECT ?, ?, queue, part, user, account, sum(cost), sum(seconds),"
-            " sum(unpriced) FROM totals WHERE length = ? AND start BETWEEN ? AND ?"
-            " GROUP BY queue, part, user, account",
-            (DAY, day, HOUR, day, hour),
-        )
-    return len(jobs)
+    return len(changed)
+
+
+def _write_day(db: sqlite3.Connection, day: int) -> None:
+    db.execute("DELETE FROM totals WHERE length = ? AND apportioned IN (0, 1) AND start = ?", (DAY, day))
+    db.execute(
+        "INSERT INTO totals SELECT ?, apportioned, ?, origin, part, user, account, sum(cost), sum(seconds),"
+        " sum(unpriced) FROM totals WHERE length = ? AND apportioned IN (0, 1) AND start >= ? AND start < ?"
+        " GROUP BY apportioned, origin, part, user, account",
+        (DAY, day, HOUR, day, day + DAY),
+    )
+    db.execute("DELETE FROM account_days WHERE day = ?", (day,))
+    db.execute(
+        "INSERT INTO account_days SELECT start, account, sum(cost) FROM totals"
+        f" WHERE length = ? AND apportioned IN (0, 1) AND start = ? AND NOT {OF_NO_JOB} GROUP BY account",
+        (DAY, day),
+    )
+
+
+def _origin_id(db: sqlite3.Connection, origin: Origin) -> int:
+    db.execute("INSERT OR IGNORE INTO origins VALUES (NULL, ?, ?, ?, ?, ?, ?)", origin)
+    query = f"SELECT id FROM origins WHERE ({', '.join(Origin._fields)}) = (?, ?, ?, ?, ?, ?)"
+    return int(db.execute(query, origin).fetchone()[0])
+
+
+def _jobs_of_hour(db: sqlite3.Connection, hour: int) -> set[JobKey]:
+    return set(db.execute("SELECT job, born FROM job_hours WHERE start = ?", (hour,)))
 
 
 def _total_jobs(db: sqlite3.Connection, jobs: set[JobKey]) -> None:
     db.executemany("DELETE FROM job_totals WHERE job = ? AND born = ?", jobs)
     db.executemany(
-        "INSERT INTO job_totals SELECT job, born, min(start), max(start), sum(cost) FROM job_hours"
-        " WHERE job = ? AND born = ? GROUP BY job, born",
+        "INSERT INTO job_totals SELECT job, born, min(start), max(start), sum(cost * (part = 'jobs')),"
+        " sum(cost) FROM job_hours WHERE job = ? AND born = ? GROUP BY job, born",
         jobs,
     )

@@ -5,92 +5,164 @@ import math
 import sqlite3
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache, cached_property
+from typing import Any
 
 from slurm_burst.journal import books
-from slurm_burst.journal.split import DAY, HOUR, Amount, JobKey, split
+from slurm_burst.journal.split import DAY, HOUR, Amount, Item, JobKey, Origin, split
 
-GROUPS = ("account", "user", "job", "queue", "day")
+GROUPS = ("account", "user", "job", "day", *Origin._fields)
+# A further group, whose value is None for what is charged to no job.
+HAS_JOB = "has_job"
+
+# By the groups' values and the part. What is charged to no job has None for its user and account.
+Sums = dict[tuple[tuple[str | None, ...], str], Amount]
+
+
+def needs_detail(groups: Sequence[str]) -> bool:
+    """Whether the sums of format 2 cannot tell these groups apart."""
+    known = ("account", "user", "day", "job" if "job" in groups else "queue")
+    return any(group not in known for group in groups)
 
 
 class Period:
-    """The costs between two moments. Whole hours come from the stored sums, and the rest is worked out."""
+    """The costs between two moments. Whole hours come from the stored sums, and the rest is worked out.
 
-    def __init__(self, db: sqlite3.Connection, start: float, end: float) -> None:
-        self._db = db
+    With `apportion`, boot, idle and failed time is charged to the jobs that caused it. With a `user`, only
+    what is charged to that user's jobs counts. `detailed` is for groups that `needs_detail` names.
+    """
+
+    def __init__(
+        self,
+        db: sqlite3.Connection,
+        start: float,
+        end: float,
+        apportion: bool = False,
+        user: str | None = None,
+        detailed: bool = False,
+    ) -> None:
+        self._db, self._apportion, self._user = db, apportion, user
         first, last = math.ceil(start / HOUR) * HOUR, min(end // HOUR * HOUR, books.settled_until(db))
+        if (apportion or detailed) and first < (since := books.detailed_since(db)):
+            start, first = max(start, min(last, books.first_hour(db) or 0)), since
         self._hours = (first, last) if first < last else (0, 0)
         ends = [(start, first), (last, end)] if first < last else [(start, end)]
-        self._loose = [
-            (since // DAY * DAY, item, amount)
-            for stretch in ends
-            for since, until in self._days(*stretch)
-            for item, amount in split(db, since, until).items()
-        ]
+        self._loose: dict[JobKey | None, list[tuple[float, Item, Amount]]] = defaultdict(list)
+        for moment, until in (day for stretch in ends for day in self._days(*stretch)):
+            for item, amount in split(db, moment, until).items():
+                charged = item if apportion or item.part == "jobs" else Item(item.origin, item.part)
+                if user is None or (charged.job and charged.user == user):
+                    self._loose[charged.job].append((moment // DAY * DAY, charged, amount))
+        self._parts = "1" if apportion else "part = 'jobs'"  # of job_hours
 
-    def by(self, group: str) -> dict[tuple[str, str], Amount]:
-        """By the group's value and the part. Waste has no user or account, and "" groups nothing."""
-        column = {"day": f"start / {DAY} * {DAY}", "": "''"}.get(group, group)
-        sums: dict[tuple[object, str], Amount] = defaultdict(Amount)
-        for stretch in self._settled():
-            for value, part, *amount in self._db.execute(
-                f"SELECT {column}, part, sum(cost), sum(seconds), sum(unpriced) FROM totals"
-                " WHERE length = ? AND start >= ? AND start < ? GROUP BY 1, 2",
-                stretch,
-            ):
-                sums[value, part].add(*amount)
-        for day, item, loose in self._loose:
-            sums[day if group == "day" else getattr(item, group, ""), item.part].add(*loose)
-        return {(_label(value), part): amount for (value, part), amount in sums.items()}
+    def by(self, *groups: str) -> Sums:
+        """The sums by any of GROUPS other than job."""
+        keys = ", ".join([*map(_column, groups), "part"])
+        views = ["apportioned = 0"]
+        if self._apportion:
+            views = ["apportioned = 0 AND part = 'jobs'", "apportioned = 1"]
+        whose = "1" if self._user is None else f"user = :user AND NOT {books.OF_NO_JOB}"
+        rows = (
+            row
+            for view in views
+            for length, first, last in self._settled()
+            for row in self._db.execute(
+                f"SELECT {keys}, sum(cost), sum(seconds), sum(unpriced) FROM totals WHERE length = :length"
+                f" AND {view} AND start >= :first AND start < :last AND {whose} GROUP BY {keys}",
+                {"length": length, "first": first, "last": last, "user": self._user},
+            )
+        )
+        return self._summed(groups, rows, (entry for each in self._loose.values() for entry in each))
 
-    def jobs(self, limit: int) -> dict[JobKey, Amount]:
-        """The most expensive jobs, or with a limit of 0 all of them."""
-        amounts: dict[JobKey, Amount] = defaultdict(Amount)
-        for _, item, amount in self._loose:
-            if item.job:
-                amounts[item.job].add(*amount)
-        if not limit:
-            for id, born, *settled in self._db.execute(
-                "SELECT job, born, cost, seconds, unpriced FROM job_hours WHERE start >= ? AND start < ?",
-                self._hours,
-            ):
-                amounts[JobKey(id, born)].add(*settled)
-            return amounts
-        for job in {*amounts, *self._dearest_settled(limit)}:
-            amounts[job].add(*self._settled_amount(job))
-        return dict(heapq.nlargest(limit, amounts.items(), key=lambda entry: entry[1].cost))
+    def job_by(self, job: JobKey, *groups: str) -> Sums:
+        """One job's sums, by day or by the fields of Origin."""
+        keys = ", ".join([*map(_column, groups), "part"])
+        rows = self._db.execute(
+            f"SELECT {keys}, cost, seconds, unpriced FROM job_hours"
+            f" WHERE job = ? AND born = ? AND start >= ? AND start < ? AND {self._parts}",
+            (*job, *self._hours),
+        )
+        return self._summed(groups, rows, self._loose.get(job, ()))
 
     def job(self, job: JobKey) -> Amount:
+        """All that is charged to one job."""
         total = self._settled_amount(job)
-        for _, item, amount in self._loose:
-            if item.job == job:
-                total.add(*amount)
+        for _, _, amount in self._loose.get(job, ()):
+            total.add(*amount)
         return total
 
-    def _dearest_settled(self, limit: int) -> list[JobKey]:
+    def jobs(self, limit: int) -> list[JobKey]:
+        """The most expensive jobs, or with a limit of 0 all of them, the most expensive first."""
+        costs = {job: self.job(job).cost for job in self._loose if job}
+        for id, born, cost in self._dearest_settled(limit) if limit else self._all_settled():
+            costs.setdefault(JobKey(id, born), cost)
+        return sorted(costs, key=lambda job: (-costs[job], job))[: limit or None]
+
+    def _all_settled(self) -> Iterable[tuple[int, float, float]]:
+        return self._db.execute(
+            f"SELECT job, born, sum(cost) FROM job_hours AS sums WHERE start >= :first AND start < :last"
+            f" AND {self._parts} GROUP BY +job, born HAVING {self._is_users}",
+            {"first": self._hours[0], "last": self._hours[1], "user": self._user},
+        )
+
+    def _dearest_settled(self, limit: int) -> list[tuple[int, float, float]]:
         """No job costs more in a period than in all, so the search by whole cost can stop early."""
-        best: list[tuple[float, JobKey]] = []
+        best: list[tuple[float, int, float]] = []
+        whole_cost = "apportioned_cost" if self._apportion else "cost"
         for id, born, whole in self._db.execute(
-            "SELECT job, born, cost FROM job_totals WHERE last_hour >= ? AND first_hour < ?"
-            " ORDER BY cost DESC",
-            self._hours,
+            f"SELECT job, born, {whole_cost} FROM job_totals AS sums WHERE {whole_cost} IS NOT NULL"
+            f" AND last_hour >= :first AND first_hour < :last AND {self._is_users} ORDER BY 3 DESC",
+            {"first": self._hours[0], "last": self._hours[1], "user": self._user},
         ):
             if len(best) == limit and whole <= best[0][0]:
                 break
-            job = JobKey(id, born)
-            heapq.heappush(best, (self._settled_amount(job).cost, job))
-            if len(best) > limit:
-                heapq.heappop(best)
-        return [job for _, job in best]
+            count, cost = self._db.execute(
+                "SELECT count(*), sum(cost) FROM job_hours"
+                f" WHERE job = ? AND born = ? AND start >= ? AND start < ? AND {self._parts}",
+                (id, born, *self._hours),
+            ).fetchone()
+            if count:
+                (heapq.heappush if len(best) < limit else heapq.heappushpop)(best, (cost, id, born))
+        return [(id, born, cost) for cost, id, born in best]
+
+    @property
+    def _is_users(self) -> str:
+        """The condition that the job of a row of `sums` is the user's."""
+        if self._user is None:
+            return "1"
+        return "EXISTS (SELECT 1 FROM runs WHERE job = sums.job AND born = sums.born AND user = :user)"
 
     def _settled_amount(self, job: JobKey) -> Amount:
         return Amount(
             *self._db.execute(
                 "SELECT total(cost), total(seconds), total(unpriced) FROM job_hours"
-                " WHERE job = ? AND born = ? AND start >= ? AND start < ?",
+                f" WHERE job = ? AND born = ? AND start >= ? AND start < ? AND {self._parts}",
                 (*job, *self._hours),
             ).fetchone()
         )
+
+    def _summed(
+        self,
+        groups: Sequence[str],
+        settled: Iterable[Sequence[Any]],
+        loose: Iterable[tuple[float, Item, Amount]],
+    ) -> Sums:
+        sums: Sums = defaultdict(Amount)
+        for *values, part, cost, seconds, unpriced in settled:
+            sums[tuple(map(self._stored_label, groups, values)), part].add(cost, seconds, unpriced)
+        for day, item, amount in loose:
+            sums[tuple(_loose_label(group, day, item) for group in groups), item.part].add(*amount)
+        return sums
+
+    def _stored_label(self, group: str, value: Any) -> Any:
+        if group in Origin._fields:
+            return getattr(self._origins[value], group)
+        return _date(value) if group == "day" else value
+
+    @cached_property
+    def _origins(self) -> dict[int, Origin]:
+        return books.origins(self._db)
 
     def _settled(self) -> list[tuple[int, float, float]]:
         first, last = self._hours
@@ -105,8 +177,24 @@ class Period:
             yield start, (start := min(end, start // DAY * DAY + DAY))
 
 
-def _label(value: object) -> str:
-    return time.strftime("%Y-%m-%d", time.gmtime(value)) if isinstance(value, int | float) else str(value)
+def _column(group: str) -> str:
+    if group in ("user", "account", HAS_JOB):
+        value = "'yes'" if group == HAS_JOB else group
+        return f"CASE WHEN {books.OF_NO_JOB} THEN NULL ELSE {value} END"
+    return f"start / {DAY} * {DAY}" if group == "day" else "origin"
+
+
+def _loose_label(group: str, day: float, item: Item) -> str | None:
+    if group == HAS_JOB:
+        return "yes" if item.job else None
+    if group in ("user", "account"):
+        return getattr(item, group) if item.job else None
+    return _date(day) if group == "day" else getattr(item.origin, group)
+
+
+@cache
+def _date(day: float) -> str:
+    return time.strftime("%Y-%m-%d", time.gmtime(day))
 
 
 def describe_job(db: sqlite3.Connection, job: JobKey) -> tuple[str, str, str]:

@@ -5,13 +5,14 @@ import sqlite3
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from slurm_burst.backends.types import Location
 from slurm_burst.core.instances.record import InstanceRecord
 from slurm_burst.core.money.ledger import Lifetime
 from slurm_burst.core.reason_formats import to_text
 
 
 class InstanceRow(NamedTuple):
-    """The columns of that table, in order. The shared ledger files have the same rows."""
+    """The columns of that table, in order. The shared files have the same rows."""
 
     id: str
     node: str
@@ -21,26 +22,45 @@ class InstanceRow(NamedTuple):
     zone: str
     type: str
     capacity: str
-    price: float | None
+    price: float | None  # its latest
     launched_at: float
     bound_at: float | None
     registered_at: float | None
     ended_at: float | None
     why_ended: str  # a reason, as reason_formats.to_text gives it
+    # Since format 3. None stands for "not known here", and leaves what is stored as it is.
+    cloud_account: str | None = None
+    is_static: bool | None = None
+    earlier_prices: str | None = None  # as prices_to_text gives them
 
     @property
     def lifetime(self) -> Lifetime:
-        return Lifetime(self.resource, self.price, self.launched_at, self.ended_at or math.inf)
+        end, earlier = self.ended_at or math.inf, prices_from_text(self.earlier_prices)
+        return Lifetime(self.resource, self.price, self.launched_at, end, earlier)
+
+
+def prices_to_text(prices: Iterable[tuple[float, float]]) -> str:
+    """A lifetime's earlier prices as "until:price until:price ". A further change only appends to it."""
+    return "".join(f"{until!r}:{price!r} " for until, price in prices)
+
+
+def prices_from_text(text: str | None) -> tuple[tuple[float, float], ...]:
+    if not text:
+        return ()
+    return tuple((float(until), float(price)) for until, price in (each.split(":") for each in text.split()))
 
 
 # An instance that is found again after a takeover has forgotten its past; the history has not.
-_UPSERT = """
-INSERT INTO instances VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE SET
+_UPSERT = f"""
+INSERT INTO instances VALUES ({", ".join("?" * len(InstanceRow._fields))}) ON CONFLICT (id) DO UPDATE SET
     node = coalesce(nullif(excluded.node, ''), node), resource = excluded.resource,
     price = coalesce(excluded.price, price), launched_at = excluded.launched_at,
     bound_at = coalesce(bound_at, excluded.bound_at),
     registered_at = coalesce(registered_at, excluded.registered_at),
-    ended_at = excluded.ended_at, why_ended = excluded.why_ended
+    ended_at = excluded.ended_at, why_ended = excluded.why_ended,
+    cloud_account = coalesce(excluded.cloud_account, cloud_account),
+    is_static = coalesce(nullif(is_static, 0), excluded.is_static, is_static),
+    earlier_prices = coalesce(excluded.earlier_prices, earlier_prices)
 """
 
 
@@ -51,11 +71,24 @@ def row_of(record: InstanceRecord) -> InstanceRow:
         *(instance.id, record.node, record.resource, location.cloud, location.region, instance.zone),
         *(instance.type, instance.capacity, record.price, record.billed_from, record.bound_at or None),
         *(record.registered_at or None, record.billed_until or None, why_ended),
+        cloud_account=_account_of(location),
     )
+
+
+def _account_of(location: Location) -> str:
+    """The name by which the config knows the account: a project, a profile or a file of credentials."""
+    access = dict(location.access)
+    return access.get("project") or access.get("profile") or access.get("credentials_file") or "default"
 
 
 def write(db: sqlite3.Connection, rows: Iterable[InstanceRow]) -> None:
     db.executemany(_UPSERT, rows)
+
+
+def mark_static(db: sqlite3.Connection, nodes: Iterable[str]) -> None:
+    """Marks these nodes' instances, where an earlier format has left open whether they were static."""
+    query = "UPDATE instances SET is_static = 1 WHERE node = ? AND is_static IS NULL"
+    db.executemany(query, ((node,) for node in nodes))
 
 
 def read(db: sqlite3.Connection, since: float) -> dict[str, InstanceRow]:

@@ -2,14 +2,44 @@
 
 import sqlite3
 from collections.abc import Iterable, Mapping
+from typing import NamedTuple
 
 from slurm_burst import hostlist
 from slurm_burst.journal import books
-from slurm_burst.slurm.types import Job
+from slurm_burst.slurm.types import Job, Node
 
 # A job in one of these may have ended while its nodes were booting.
 _CUT_SHORT = ("CANCELLED", "NODE_FAIL", "BOOT_FAIL", "PREEMPTED", "DEADLINE")
 _ENDED = ("COMPLETED", "FAILED", "TIMEOUT", "OUT_OF_MEMORY", *_CUT_SHORT)
+
+
+class RunRow(NamedTuple):
+    """The columns of the table `runs`. schema.sql and format_3.py explain them."""
+
+    job: int
+    submitted_at: float
+    born: float
+    array_id: int
+    array_task: str
+    user: str
+    account: str
+    restarts: int
+    state: str
+    nodes: str
+    cpus_per_node: float
+    allocated_at: float
+    started_at: float | None
+    ended_at: float | None
+    name: str
+    partition: str
+    qos: str
+    exit_code: str
+    tres: str
+    weights: str
+
+
+COLUMNS = ", ".join(RunRow._fields)
+_INSERT = f"INSERT INTO runs ({COLUMNS}) VALUES ({', '.join('?' * len(RunRow._fields))})"
 
 
 def shows_a_run(job: Job) -> bool:
@@ -17,8 +47,25 @@ def shows_a_run(job: Job) -> bool:
     return bool(job.started_at) and (job.active or job.state in _ENDED)
 
 
-def record(db: sqlite3.Connection, jobs: Iterable[Job]) -> None:
-    """These jobs have, or last had, some of our nodes."""
+def weights_of(job: Job, nodes: Mapping[str, Node], counts_memory: bool) -> str:
+    """The job's dominant share of each of its nodes, as that share of the node's CPUs.
+
+    It is one number if all are alike, and empty if the job's CPUs are its largest share everywhere.
+    """
+    cpus, count, weights = _cpus_per_node(job), len(job.nodes), []
+    for node in map(nodes.get, job.nodes):
+        share = job.gpus / count / node.gpus if node and node.gpus else 0.0
+        # A job that shows all of the memory either has the node alone, or memory is not scheduled there.
+        if node and counts_memory and job.memory_mib / count < node.memory_mib:
+            share = max(share, job.memory_mib / count / node.memory_mib)
+        weights.append(max(cpus, min(1, share) * node.cpus) if node else cpus)
+    if set(weights) == {cpus}:
+        return ""
+    return " ".join(map(repr, weights if len(set(weights)) > 1 else weights[:1]))
+
+
+def record(db: sqlite3.Connection, jobs: Iterable[Job], weights: Mapping[int, str] | None = None) -> None:
+    """These jobs have, or last had, some of our nodes. `weights` has what weights_of gives, by job."""
     for job in jobs:
         last = db.execute(
             "SELECT submitted_at, born, user, restarts, allocated_at, started_at, ended_at FROM runs"
@@ -29,7 +76,7 @@ def record(db: sqlite3.Connection, jobs: Iterable[Job]) -> None:
             _update(db, job, *last[4:])
         else:
             requeued = last and job.restarts and last[2] == job.user and last[3] <= job.restarts
-            _insert(db, job, born=last[1] if requeued else job.submitted_at)
+            _insert(db, job, last[1] if requeued else job.submitted_at, (weights or {}).get(job.id, ""))
 
 
 def close_vanished(db: sqlite3.Connection, submitted: Mapping[int, float | None]) -> None:
@@ -58,17 +105,19 @@ def _end(job: Job) -> float | None:
     return None if job.active else max(job.ends_at, job.started_at)
 
 
-def _insert(db: sqlite3.Connection, job: Job, born: float) -> None:
+def _cpus_per_node(job: Job) -> float:
+    return max(1, job.cpus / len(job.nodes))
+
+
+def _insert(db: sqlite3.Connection, job: Job, born: float, weights: str) -> None:
     started_at = None if job.state == "CONFIGURING" else job.started_at
-    db.execute(
-        "INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-        (
-            *(job.id, job.submitted_at, born, job.array_id, job.array_task, job.user, job.account),
-            *(job.restarts, job.state, hostlist.fold(job.nodes), max(1, job.cpus / len(job.nodes))),
-            *(job.started_at, started_at, _end(job)),
-            *(job.name, ",".join(job.partitions), job.qos, job.exit_code, job.tres),
-        ),
+    row = RunRow(
+        *(job.id, job.submitted_at, born, job.array_id, job.array_task, job.user, job.account),
+        *(job.restarts, job.state, hostlist.fold(job.nodes), _cpus_per_node(job)),
+        *(job.started_at, started_at, _end(job)),
+        *(job.name, ",".join(job.partitions), job.qos, job.exit_code, job.tres, weights),
     )
+    db.execute(_INSERT, row)
     books.reopen(db, job.started_at)
 
 
@@ -79,9 +128,9 @@ def _update(
     unstarted = started_at is None and job.state in _CUT_SHORT and job.started_at == allocated_at
     start = None if unstarted or job.state == "CONFIGURING" else job.started_at
     db.execute(
-        "UPDATE runs SET state = ?, started_at = ?, ended_at = ?, exit_code = ?"
-        " WHERE job = ? AND submitted_at = ?",
-        (job.state, start, _end(job), job.exit_code, job.id, job.submitted_at),
+        "UPDATE runs SET state = ?, allocated_at = min(allocated_at, ?), started_at = ?, ended_at = ?,"
+        " exit_code = ? WHERE job = ? AND submitted_at = ?",
+        (job.state, job.started_at, start, _end(job), job.exit_code, job.id, job.submitted_at),
     )
     for old, new in ((started_at, start), (ended_at, _end(job))):
         if old != new:

@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from pydantic import TypeAdapter
+from pydantic_core import from_json, to_json
 
 from slurm_burst.backends.types import Location
 from slurm_burst.core.money.ledger import CarriedSpend
@@ -88,6 +89,16 @@ def _from_format_1(document: dict[str, Any]) -> dict[str, Any]:
 
 _MIGRATIONS = {1: _from_format_1}
 _SHARED, _ROW = TypeAdapter(_StoredShared), TypeAdapter(InstanceRow)
+# Release 0.3 skips a ledger line unless it has just these columns, and may still run on the other controller.
+# So the later columns go on a line of their own, after the instance's id.
+_RELEASED_COLUMNS = 14
+_LATER_COLUMNS = TypeAdapter(tuple[str, str | None, bool | None, str | None])
+
+
+def _ledger_lines(row: InstanceRow) -> bytes:
+    """A line break comes first, so that a torn line spoils no other."""
+    later, released = (row.id, *row[_RELEASED_COLUMNS:]), row[:_RELEASED_COLUMNS]
+    return b"\n%b\n%b" % (to_json(later), to_json(released))
 
 
 def _read(path: Path) -> bytes | None:
@@ -159,13 +170,18 @@ class SharedFiles:
             self._write("shared.json", _SHARED.dump_json(stored))
 
     def lifetimes(self) -> dict[str, InstanceRow]:
-        rows = {}
+        rows: dict[str, InstanceRow] = {}
+        later: dict[str, Sequence[object]] = {}
         with self._reporting("read the ledger in"):
             for path in self._ledger_files():
                 for line in filter(None, path.read_bytes().splitlines()):
-                    with suppress(ValueError):  # torn by a crash
-                        row = _ROW.validate_json(line)
-                        rows[row.id] = row
+                    with suppress(ValueError, TypeError, KeyError):  # torn by a crash
+                        if len(columns := from_json(line)) < _RELEASED_COLUMNS:
+                            id, *rest = _LATER_COLUMNS.validate_python(columns)
+                            later[id] = rest
+                        else:
+                            row = _ROW.validate_python([*columns, *later.get(str(columns[0]), ())])
+                            rows[row.id] = row
         return rows
 
     def add_lifetimes(self, rows: Sequence[InstanceRow], now: float) -> None:
@@ -178,8 +194,7 @@ class SharedFiles:
             # Later rows must be in later files, also after the clock is set back.
             with max([path, *files]).open("ab") as file:
                 os.fchmod(file.fileno(), 0o600)  # a row can name a job
-                # A line break comes first, so that a torn line spoils no other.
-                file.write(b"".join(b"\n" + _ROW.dump_json(row) for row in rows))
+                file.write(b"".join(map(_ledger_lines, rows)))
             for old in files[:-_LEDGER_MONTHS]:
                 old.unlink()
 

@@ -1,32 +1,42 @@
-"""Splits every second of every instance into exactly one part.
+"""Splits every second of every instance into exactly one part, and finds the jobs that caused it.
 
-While jobs run on a node, they share its whole price in proportion to their CPUs there.
+While jobs run on a node, they share its whole price in proportion to their weights there. Any other time is
+caused by the jobs that wait for the node, or else by those that last had it.
 """
 
 import sqlite3
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
-from slurm_burst import hostlist
 from slurm_burst.core.money.ledger import cost_of
+from slurm_burst.journal import allocations
+from slurm_burst.journal.allocations import Allocation, JobKey, overlapping
+from slurm_burst.journal.lifetimes import InstanceRow
+
+__all__ = ["DAY", "HOUR", "PARTS", "Amount", "Item", "JobKey", "Origin", "split"]
 
 HOUR, DAY = 3600, 86400
 PARTS = ("jobs", "boot", "idle", "failed")
 
 
-class JobKey(NamedTuple):
-    """One job. Job ids wrap, so it takes the time of its first submission too."""
+class Origin(NamedTuple):
+    """What kind of instance a cost comes from."""
 
-    id: int
-    born: float
+    queue: str = ""
+    cloud: str = ""
+    cloud_account: str = ""
+    region: str = ""
+    type: str = ""
+    capacity: str = ""
 
 
 class Item(NamedTuple):
-    """What an amount is charged to. Its part is one of PARTS."""
+    """What an amount is charged to. Its part is one of PARTS. What no job caused has no user or account."""
 
-    queue: str
+    origin: Origin
     part: str
     user: str = ""
     account: str = ""
@@ -54,76 +64,85 @@ class Amount:
         return iter((self.cost, self.seconds, self.unpriced))
 
 
-class _Run(NamedTuple):
-    """One run of a job on one node."""
-
-    start: float
-    end: float
-    cpus: float
-    user: str
-    account: str
-    job: JobKey
-
-
-def _overlapping(table: str, columns: str, start: str) -> str:
-    """Three ranges of an index: the open, the short and the long."""
-    select = f"SELECT {columns}, {start}, coalesce(ended_at, :end) FROM {table}"
-    return f"""
-        {select} WHERE ended_at IS NULL AND {start} < :end
-        UNION ALL {select} WHERE ended_at BETWEEN :start AND :end + 3600 AND {start} < :end
-        UNION ALL {select} INDEXED BY long_{table}
-            WHERE ended_at - {start} > 3600 AND ended_at > :end + 3600 AND {start} < :end
-    """
-
-
-_RUNS = _overlapping("runs", "job, born, user, account, nodes, cpus_per_node", "started_at")
-_INSTANCES = _overlapping("instances", "node, resource, price, registered_at, ended_at", "launched_at")
+_INSTANCES = overlapping("instances", "*", "launched_at")
+_ALLOCATED, _STARTED, _ENDED = range(3)
+_Share = tuple[str, Allocation | None, float]  # a part, who caused it, and its seconds
 
 
 def split(db: sqlite3.Connection, start: float, end: float) -> dict[Item, Amount]:
-    period = {"start": start, "end": end}
-    runs: dict[str, list[_Run]] = defaultdict(list)
-    for job, born, user, account, nodes, cpus, started_at, ended_at in db.execute(_RUNS, period):
-        run = _Run(started_at, ended_at, cpus, user, account, JobKey(job, born))
-        for node in hostlist.expand(nodes):
-            runs[node].append(run)
+    by_node, last_jobs = allocations.by_node(db, start, end), allocations.LastJobs(db, start)
     amounts: dict[Item, Amount] = defaultdict(Amount)
-    for node, resource, price, registered_at, ended, since, until in db.execute(_INSTANCES, period):
-        queue, since, until = resource.partition("/")[0], max(since, start), min(until, end)
-        if since >= until:
-            continue
-        if registered_at is None:
-            shares = [(Item(queue, "failed" if ended else "boot"), until - since)]
-        else:
-            shares = _share(queue, since, until, registered_at, runs.get(node, []))
-        for item, seconds in shares:
-            amounts[item].add(*Amount.of(price, seconds))
+    for row in map(InstanceRow._make, db.execute(_INSTANCES, {"start": start, "end": end})):
+        queue = row.resource.partition("/")[0]
+        origin = Origin(queue, row.cloud, row.cloud_account or "", row.region, row.type, row.capacity)
+        earlier = partial(last_jobs.on, row.node, after=row.launched_at)
+        for price, since, until in row.lifetime.stretches(start, end):
+            for part, run, seconds in _shares(row, since, until, by_node.get(row.node, ()), earlier):
+                item = Item(origin, part, run.user, run.account, run.job) if run else Item(origin, part)
+                amounts[item].add(*Amount.of(price, seconds))
     return amounts
 
 
-def _share(
-    queue: str, since: float, until: float, registered_at: float, runs: list[_Run]
-) -> list[tuple[Item, float]]:
-    # A run of under a second starts and ends at once by Slurm's clock, and is still listed.
-    runs = [run for run in runs if run.start < until and (run.end > since or run.start >= since)]
-    edges = [(max(run.start, since), 1, run.cpus) for run in runs]
-    edges += [(min(run.end, until), -1, -run.cpus) for run in runs]
-    boot = idle = cpus = seconds_per_cpu = 0.0
-    running, last = 0, since
-    meter = {}  # what one CPU has used by each moment
-    for moment, step, change in sorted([*edges, (until, 0, 0.0)]):
-        if moment > last and running:
-            seconds_per_cpu += (moment - last) / cpus
-        elif moment > last:
-            ready = min(max(registered_at, last), moment)
-            boot, idle = boot + ready - last, idle + moment - ready
-        meter[moment] = seconds_per_cpu
-        running, cpus, last = running + step, cpus + change, moment
-    waste = [(Item(queue, part), seconds) for part, seconds in (("boot", boot), ("idle", idle)) if seconds]
-    return waste + [
-        (
-            Item(queue, "jobs", run.user, run.account, run.job),
-            run.cpus * (meter[min(run.end, until)] - meter[max(run.start, since)]),
-        )
-        for run in runs
-    ]
+def _shares(
+    row: InstanceRow,
+    since: float,
+    until: float,
+    runs: Sequence[Allocation],
+    earlier: Callable[[], list[Allocation]],
+) -> Iterator[_Share]:
+    """Shares out a stretch of the instance's life. `earlier` gives its last jobs before these `runs`."""
+    waiting: dict[int, Allocation] = {}  # like the next, by the index in `runs`
+    running: dict[int, float] = {}  # what `meter` showed when each started
+    last: list[Allocation] = []
+    meter = weight = 0.0  # the seconds that a weight of 1 has used, and the weight of all that run
+    reached = since
+    for moment, change, index in (*_changes(row, runs, until), (until, None, 0)):
+        if moment > reached and running:
+            meter += (moment - reached) / weight
+        elif moment > reached:
+            # A static node would be up without any job.
+            payers = list(waiting.values()) if waiting or row.is_static else last or earlier()
+            yield from _unused(row, reached, moment, payers)
+        reached = max(reached, moment)
+        if change == _ALLOCATED:
+            waiting[index] = runs[index]
+        elif change == _STARTED:
+            running[index], weight = meter, weight + waiting.pop(index).weight
+        elif change == _ENDED:
+            run = runs[index]
+            if not waiting.pop(index, None):
+                used = run.weight * (meter - running.pop(index))
+                weight = weight - run.weight if running else 0.0
+                # A run of under a second starts and ends at once by Slurm's clock, and is still listed.
+                if run.ended_at > since or (run.started_at or 0) >= since:
+                    yield "jobs", run, used
+            if last and last[0].ended_at != run.ended_at:
+                last = []
+            last.append(run)
+
+
+def _changes(row: InstanceRow, runs: Sequence[Allocation], until: float) -> list[tuple[float, int, int]]:
+    """In order, when each run of the node got this instance, started on it and left it."""
+    changes = []
+    for index, run in enumerate(runs):
+        if run.allocated_at < until and run.ended_at > row.launched_at:
+            end = min(run.ended_at, until)
+            changes += [(min(run.allocated_at, end), _ALLOCATED, index), (end, _ENDED, index)]
+            if row.registered_at is not None and run.started_at is not None and run.started_at < until:
+                changes.append((min(max(run.started_at, run.allocated_at), end), _STARTED, index))
+    return sorted(changes)
+
+
+def _unused(row: InstanceRow, since: float, until: float, payers: list[Allocation]) -> Iterator[_Share]:
+    """Shares out a time in which no job ran."""
+    if row.registered_at is None:
+        parts = [("failed" if row.ended_at else "boot", until - since)]
+    else:
+        ready = min(max(row.registered_at, since), until)
+        parts = [("boot", ready - since), ("idle", until - ready)]
+    weight = sum(run.weight for run in payers)
+    for part, seconds in parts:
+        if seconds and payers and not (row.is_static and part == "idle"):
+            yield from ((part, run, seconds * run.weight / weight) for run in payers)
+        elif seconds:
+            yield part, None, seconds

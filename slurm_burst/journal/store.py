@@ -80,17 +80,18 @@ class Journal:
         self._writes.append(statement)
 
     def write_lifetimes(self, rows: Sequence[lifetimes.InstanceRow]) -> None:
-        """Saves the rows of instances that have no working record. Those of the others follow from it."""
+        """Saves instances' rows. Most of a row also follows from the working record, while there is one."""
         self.write(lambda db: lifetimes.write(db, rows))
 
     def prune(self, before: float) -> None:
+        """Deletes old events. Instances and runs go with the sums that rest on them, in books.py."""
+
         def delete(db: sqlite3.Connection) -> None:
             kept = db.execute("SELECT id FROM events WHERE at >= ? ORDER BY id LIMIT 1", (before,)).fetchone()
             (last,) = db.execute("SELECT coalesce(max(id), 0) FROM events").fetchone()
             first = max(kept[0] if kept else last + 1, last - _MAX_EVENTS)
             db.execute("DELETE FROM subjects WHERE event < ?", (first,))
             db.execute("DELETE FROM events WHERE id < ?", (first,))
-            db.execute("DELETE FROM instances WHERE ended_at < ?", (before,))
 
         self.write(delete)
 

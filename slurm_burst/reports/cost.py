@@ -6,16 +6,21 @@ import json
 import sqlite3
 import time
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from slurm_burst.journal.costs import Period, describe_job
+from slurm_burst.errors import BurstError
+from slurm_burst.journal import books
+from slurm_burst.journal.costs import GROUPS, HAS_JOB, Period, Sums, describe_job, needs_detail
 from slurm_burst.journal.split import HOUR, PARTS, Amount
 from slurm_burst.reports.table import table
 from slurm_burst.text import printable
 
 NOTE = "Compute-only estimates: instance time x hourly price, without disks, network, licences or discounts."
 NO_JOB, OTHER_JOBS, NONE, TOTAL = "(no job)", "(other jobs)", "(none)", "(total)"
+_JOB_COLUMNS = ("job", "user", "account")
+_HEADINGS = {"jobs": "running", "cloud_account": "cloud account"}
 _ROUNDING_ERROR = 1e-4  # seconds that are left of a subtraction
 
 
@@ -39,35 +44,68 @@ class Report:
     start: float
     end: float
     rows: list[Row]
+    currency: str = "USD"
+    is_apportioned: bool = False
 
 
-def report(db: sqlite3.Connection, by: str, start: float, end: float, limit: int) -> Report:
-    period = Period(db, start, end)
-    if by == "job":
-        return Report(("job", "user", "account"), start, end, _job_rows(db, period, limit))
-    rows: dict[str, Row] = {}
-    for (value, part), amount in period.by(by).items():
-        label = NO_JOB if part != "jobs" and by in ("user", "account") else value or NONE
-        rows.setdefault(label, Row((label,))).parts[part] = amount
-    if by == "day":
-        return Report((by,), start, end, sorted(rows.values(), key=lambda row: row.labels))
-    order = sorted(rows.values(), key=lambda row: (row.labels == (NO_JOB,), -row.total.cost, row.labels))
-    return Report((by,), start, end, order)
+def report(
+    db: sqlite3.Connection,
+    by: str | Sequence[str],
+    start: float,
+    end: float,
+    limit: int,
+    apportion: bool = False,
+    user: str | None = None,
+) -> Report:
+    """The report by one or more of GROUPS. With a `user`, it has only what is charged to that user's jobs."""
+    groups = tuple(dict.fromkeys([by] if isinstance(by, str) else by))
+    if unknown := set(groups).difference(GROUPS):
+        raise BurstError(f"cannot group costs by {min(unknown)!r}; choose from {', '.join(GROUPS)}")
+    period = Period(db, start, end, apportion, user, needs_detail(groups))
+    if "job" in groups:
+        others = tuple(group for group in groups if group not in _JOB_COLUMNS)
+        groups, rows = (*_JOB_COLUMNS, *others), _job_rows(db, period, others, limit)
+    else:
+        rows = _rows(groups, period.by(*groups))
+    return Report(groups, start, end, rows, books.currency(db), apportion)
 
 
-def _job_rows(db: sqlite3.Connection, period: Period, limit: int) -> list[Row]:
-    parts = {part: amount for (_, part), amount in period.by("").items()}
-    rest = parts.pop("jobs", Amount())
+def _rows(groups: Sequence[str], sums: Sums, first_labels: tuple[str, ...] = ()) -> list[Row]:
+    """Rows in the order of the groups: days by date, and any other value by its cost."""
+    rows: dict[tuple[str | None, ...], Row] = {}
+    costs: dict[tuple[str | None, ...], float] = defaultdict(float)  # by a row's first values
+    for (values, part), amount in sums.items():
+        labels = (NO_JOB if value is None else value or NONE for value in values)
+        rows.setdefault(values, Row((*first_labels, *labels))).parts[part] = amount
+        for index in range(len(values)):
+            costs[values[: index + 1]] += amount.cost
+
+    def rank(values: tuple[str | None, ...]) -> list[tuple[bool, float, str]]:
+        return [
+            (value is None, 0 if group == "day" else -costs[values[: index + 1]], value or "")
+            for index, (group, value) in enumerate(zip(groups, values, strict=True))
+        ]
+
+    return [rows[values] for values in sorted(rows, key=rank)]
+
+
+def _job_rows(db: sqlite3.Connection, period: Period, groups: Sequence[str], limit: int) -> list[Row]:
+    of_jobs: Sums = defaultdict(Amount)
+    of_no_job: Sums = defaultdict(Amount)
+    for ((is_of_a_job, *values), part), amount in period.by(HAS_JOB, *groups).items():
+        (of_jobs if is_of_a_job else of_no_job)[tuple(values), part].add(*amount)
     rows = []
-    for job, amount in sorted(period.jobs(limit).items(), key=lambda entry: (-entry[1].cost, entry[0])):
-        rows.append(Row(describe_job(db, job), {"jobs": amount}))
-        rest.add(*(-value for value in amount))
-    if limit and rest.seconds > _ROUNDING_ERROR:
-        rest = Amount(
-            max(0, rest.cost), rest.seconds, rest.unpriced if rest.unpriced > _ROUNDING_ERROR else 0
-        )
-        rows.append(Row((OTHER_JOBS, "", ""), {"jobs": rest}))
-    return [*rows, Row((NO_JOB, "", ""), parts)] if parts else rows
+    for job in period.jobs(limit):
+        sums = period.job_by(job, *groups)
+        rows += _rows(groups, sums, describe_job(db, job))
+        for key, amount in sums.items():
+            of_jobs[key].add(-amount.cost, -amount.seconds, -amount.unpriced)
+    rest = {
+        key: Amount(max(0, cost), seconds, unpriced if unpriced > _ROUNDING_ERROR else 0)
+        for key, (cost, seconds, unpriced) in of_jobs.items()
+        if limit and seconds > _ROUNDING_ERROR
+    }
+    return [*rows, *_rows(groups, rest, (OTHER_JOBS, "", "")), *_rows(groups, of_no_job, (NO_JOB, "", ""))]
 
 
 def _rounded(report: Report, digits: int) -> list[Row]:
@@ -97,7 +135,11 @@ def _timestamp(moment: float) -> str:
 
 def as_table(report: Report) -> str:
     rows = _rounded(report, 2)
-    header = [*report.columns, *PARTS, "total", "node-hours"]
+    header = [
+        *(_HEADINGS.get(column, column) for column in report.columns),
+        *(f"{_HEADINGS.get(part, part)} {report.currency}" for part in (*PARTS, "total")),
+        "node-hours",
+    ]
     cells = [
         [
             *(printable(label, 64) for label in row.labels),
@@ -110,6 +152,8 @@ def as_table(report: Report) -> str:
     lines = [f"From {_timestamp(report.start)} to {_timestamp(report.end)}", ""]
     lines += table([title.upper() for title in header], cells, range(len(report.columns), len(header)))
     lines += ["", NOTE]
+    if report.is_apportioned:
+        lines.append("Boot, idle and failed time is charged to the jobs that caused it.")
     if unpriced := rows[-1].total.unpriced:
         lines.append(f"{unpriced / HOUR:,.2f} node-hours have no price; set price_per_hour or price_table.")
     return "\n".join(lines) + "\n"
@@ -130,6 +174,8 @@ def as_json(report: Report) -> str:
     *rows, total = _rounded(report, 6)
     document: dict[str, Any] = {
         "note": NOTE,
+        "currency": report.currency,
+        "apportioned": report.is_apportioned,
         "since": _timestamp(report.start),
         "until": _timestamp(report.end),
         "rows": [dict(zip(report.columns, row.labels, strict=True)) | _figures(row) for row in rows],
@@ -142,10 +188,12 @@ def as_csv(report: Report) -> str:
     """Returns the rows without their total, so that a spreadsheet's own sum is right."""
     output = io.StringIO()
     writer = csv.writer(output)
-    writer.writerow([*report.columns, *_figures(Row(())), "basis"])
+    writer.writerow([*report.columns, *_figures(Row(())), "basis", "currency"])
     for row in _rounded(report, 6)[:-1]:
         figures = ("unknown" if value is None else f"{value:.6f}" for value in _figures(row).values())
-        writer.writerow([*map(_escape_formula, row.labels), *figures, "compute-only estimate"])
+        writer.writerow(
+            [*map(_escape_formula, row.labels), *figures, "compute-only estimate", report.currency]
+        )
     return output.getvalue()
 
 

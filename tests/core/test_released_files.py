@@ -57,7 +57,7 @@ def test_cost_and_why_give_the_old_figures_and_stories(journal, tmp_path):
         result = CliRunner().invoke(
             main, ["cost", f"--config={tmp_path}/config.yaml", "--by=job", "--json", *period]
         )
-    assert json.loads(result.stdout) == old
+    assert json.loads(result.stdout) == old | {"currency": "USD", "apportioned": False}
     with reader.reading(tmp_path) as db:
         kinds = [step["kind"] for step in find_history(db, "1", Viewer(), 4e9).steps]
     assert list(dict.fromkeys(kinds)) == [

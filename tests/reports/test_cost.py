@@ -21,7 +21,7 @@ from slurm_burst.core.state import State
 from slurm_burst.daemon.run_recorder import RunRecorder
 from slurm_burst.journal.lifetimes import row_of
 from slurm_burst.journal.store import Journal
-from slurm_burst.slurm.types import Job
+from slurm_burst.slurm.types import Job, Node
 
 MIDNIGHT = 1_709_251_200  # 2024-03-01
 MINUTE, HOUR, DAY = 60, 3600, 86400
@@ -35,26 +35,27 @@ class Cluster:
         self.config.write_text("state_dir: .\n")
         self.journal, self.history = Journal(directory / "journal.db"), 400 * DAY
         self.journal.load()
+        self.nodes = {name: Node(name, frozenset(), cpus=96, memory_mib=9600, gpus=8) for name in "abc"}
+        self.settings = {"SelectTypeParameters": "CR_CORE_MEMORY"}
+        self.slurm = SimpleNamespace(settings=lambda: self.settings)
         self.restart()
 
     def restart(self):
-        config = SimpleNamespace(sync=self)
+        config = SimpleNamespace(sync=self, currency="EUR")
         self.ledger = RunRecorder(SimpleNamespace(ports=self, config=config))
 
-    def instance(self, id, node, price, since, registered, until):
+    def instance(self, id, node, price, since, registered, until, **more):
         instance = Instance(id, "z", "t", "spot", Status.GONE, 0, "", "", "")
         times = {"registered_at": registered and MIDNIGHT + registered, "billed_until": MIDNIGHT + until}
         where = {"resource": f"queue-{node}/r", "node": node, "price": price}
         record = InstanceRecord(
             instance, Location("c", "r"), 0, billed_from=MIDNIGHT + since, **where, **times
         )
-        self.journal.write_lifetimes([row_of(record)])
+        self.journal.write_lifetimes([row_of(record)._replace(**more)])
 
-    def see(self, now, *jobs):
+    def see(self, now, *jobs, has_queue=True):
         index = JobIndex({each.id: each for each in jobs})
-        snapshot = SimpleNamespace(
-            now=MIDNIGHT + now, nodes=dict.fromkeys("abc"), job_index=index, has_queue=True
-        )
+        snapshot = SimpleNamespace(now=MIDNIGHT + now, nodes=self.nodes, job_index=index, has_queue=has_queue)
         self.ledger.note(SimpleNamespace(snapshot=snapshot))
         self.journal.save(State())
 

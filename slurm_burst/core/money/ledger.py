@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta, timezone
 from typing import NamedTuple
@@ -29,12 +29,13 @@ def cost_of(price_per_hour: float | None, seconds: float) -> float:
 
 
 class Lifetime(NamedTuple):
-    """The time for which one instance is billed, and its price."""
+    """The time for which one instance is billed, and its prices."""
 
     resource: str
-    price: float | None  # per hour
+    price: float | None  # per hour, since the last change
     start: float
     end: float = math.inf
+    earlier_prices: tuple[tuple[float, float], ...] = ()  # oldest first: until when each held, and the price
 
     @property
     def queue(self) -> str:
@@ -42,7 +43,17 @@ class Lifetime(NamedTuple):
 
     def cost(self, start: float, end: float) -> float:
         """The cost of its part in that period."""
-        return cost_of(self.price, min(self.end, end) - max(self.start, start))
+        if not self.earlier_prices:  # each pass sums every open lifetime, and few have changed their price
+            return cost_of(self.price, min(self.end, end) - max(self.start, start))
+        return sum(cost_of(price, until - since) for price, since, until in self.stretches(start, end))
+
+    def stretches(self, start: float, end: float) -> Iterator[tuple[float | None, float, float]]:
+        """Its part in that period, cut where the price changed. Each has a price, a start and an end."""
+        since, end = max(self.start, start), min(self.end, end)
+        for changed_at, price in (*self.earlier_prices, (math.inf, self.price)):
+            if since < (until := min(changed_at, end)):
+                yield price, since, until
+                since = until
 
 
 @dataclass(frozen=True)
