@@ -56,6 +56,12 @@ groups:
         annotations:
           summary: "Over 90% of the month's budget is spent ({{ $labels.scope }})."
           action: slurm-burst cost --by user
+      - alert: SlurmBurstGrantRunningOut
+        expr: slurm_burst_grants_running_out > 0
+        labels: {severity: info}
+        annotations:
+          summary: "Grants of which {{ $labels.percent }}% is spent: {{ $value }}."
+          action: slurm-burst balance
       - alert: SlurmBurstUnpricedInstances
         expr: slurm_burst_unpriced_instances{scope="cluster"} > 0
         for: 1h

@@ -96,6 +96,8 @@ def _never_published() -> dict[str, Any]:
         "launches_in_flight": None,
         "resources": {},
         "backoffs": [],
+        "currency": "",
+        "has_grants": False,
         "spend": {},
         "recent_errors": [],
     }

@@ -1,7 +1,7 @@
 """Prometheus metrics. Like status.json, which most come from, they name no job and no user."""
 
 from collections import Counter as Tally
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, start_http_server
@@ -11,7 +11,9 @@ from prometheus_client.registry import Collector
 from slurm_burst.config.model import Metrics
 from slurm_burst.core.events import InstanceRegistered
 from slurm_burst.daemon.engine import Engine
+from slurm_burst.daemon.grant_warnings import reached
 from slurm_burst.daemon.passes import Pass
+from slurm_burst.daemon.status_writer import StatusWriter
 from slurm_burst.journal.events import LoggedEvent
 
 _PREFIX = "slurm_burst_"
@@ -26,13 +28,18 @@ _SPEND = {
     "budget_per_month": ("budget_per_month", "The monthly budget, where one is set."),
     "unpriced_instances": ("unpriced_instances", "Instances whose price is unknown."),
 }
+_GRANTS = {
+    "limit": ("grant_limit", "What the account may spend in the grant's period."),
+    "spent": ("grant_spent", "What it has spent in that period, with corrections."),
+    "committed": ("grant_committed", "What its jobs will add if they run until their time limits."),
+}
 
 
 class Exporter(Collector):
     """Serves the metrics over HTTP."""
 
-    def __init__(self, engine: Engine, status: Callable[[], dict[str, Any]]) -> None:
-        self._context, self._status = engine.context, status
+    def __init__(self, engine: Engine, status: StatusWriter) -> None:
+        self._engine, self._context, self._status = engine, engine.context, status
         self._registry = registry = CollectorRegistry()
         self._events = Counter(
             f"{_PREFIX}events", "Events in the journal.", ["kind", "level"], registry=registry
@@ -68,7 +75,7 @@ class Exporter(Collector):
         return ""
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
-        if not (status := self._status()):
+        if not (status := self._status.latest):
             return
         daemon, resources = status["daemon"], status["resources"]
         for name, meaning, value in (
@@ -101,10 +108,24 @@ class Exporter(Collector):
         for key, (name, meaning) in _SPEND.items():
             scopes = {(f"queue/{q}" if q else "cluster",): spend[key] for q, spend in status["spend"].items()}
             yield _gauge(name, meaning, ("scope",), scopes)
+        yield from self._grants()
+
+    def _grants(self) -> Iterator[GaugeMetricFamily]:
+        if not (last := self._engine.last) or not last.plan.balances:
+            return
+        balances, percents = last.plan.balances, last.snapshot.config.grant_warnings.at_percent
+        tally = Tally(percent for each in balances for percent in reached(each, percents))
+        counts = {(f"{percent:g}",): tally[percent] for percent in percents}
+        yield _gauge("grants_running_out", "Grants of which this much is spent.", ("percent",), counts)
+        # Any user of this host can read the metrics.
+        if "usage" not in self._status.private:
+            for field, (name, meaning) in _GRANTS.items():
+                values = {(each.account,): getattr(each, field) for each in balances}
+                yield _gauge(name, meaning, ("account",), values)
 
     def _time_boots(self, done: Pass) -> None:
         records = self._context.state.instances.records
-        started_at = self._status().get("daemon", {}).get("started_at", done.snapshot.now)
+        started_at = self._status.latest.get("daemon", {}).get("started_at", done.snapshot.now)
         for event in done.plan.events:
             if isinstance(event, InstanceRegistered) and (record := records.get(event.id)):
                 if record.requested_at >= started_at:  # one that was taken over has been up for long

@@ -6,18 +6,20 @@ from slurm_burst import hostlist
 from slurm_burst.core import events, reasons
 from slurm_burst.core.update import LogEntry
 from slurm_burst.daemon.context import Context
+from slurm_burst.journal.corrections import Correction
 
 
 @dataclass(frozen=True)
 class Request:
     """One file of the request spool."""
 
-    kind: str  # resume, suspend, resume_fail, pause, unpause, retry, recycle or confirm_move
+    kind: str  # resume, suspend, resume_fail, pause, unpause, retry, recycle, confirm_move or correct
     at: float
     nodes: str = ""
     resources: tuple[str, ...] = ()  # for retry; empty means all
     why: str = ""
     jobs: tuple[int, ...] = ()  # for resume, those that Slurm named
+    correction: Correction | None = None  # for correct; the command has recorded it already
 
     @property
     def from_hook(self) -> bool:
@@ -44,5 +46,10 @@ def apply(context: Context, request: Request) -> None:
             context.log(LogEntry("control", reasons.RETRY_ORDERED(note=request.why)))
         case "recycle":
             context.apply(events.RecycleOrdered(nodes, request.why))
+        case "correct" if made := request.correction:
+            reason = reasons.SPEND_CORRECTED(
+                user=made.made_by, amount=made.amount, account=made.account, note=made.note
+            )
+            context.log(LogEntry("grant", reason))
         case "confirm_move":
             context.log(LogEntry("control", reasons.MOVE_CONFIRMED(note=request.why)))

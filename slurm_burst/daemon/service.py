@@ -18,7 +18,9 @@ from slurm_burst.core.reason import Reason
 from slurm_burst.core.update import LogEntry
 from slurm_burst.daemon import wiring
 from slurm_burst.daemon.address_list import AddressList
+from slurm_burst.daemon.balance_writer import BalanceWriter
 from slurm_burst.daemon.engine import Engine
+from slurm_burst.daemon.grant_warnings import GrantWarner
 from slurm_burst.daemon.lock import DaemonLock
 from slurm_burst.daemon.metrics import Exporter
 from slurm_burst.daemon.passes import Pass
@@ -33,6 +35,7 @@ from slurm_burst.errors import BurstError
 from slurm_burst.files import write_atomically
 from slurm_burst.gate.keeper import Gatekeeper
 from slurm_burst.hooks import spool
+from slurm_burst.journal import corrections
 from slurm_burst.journal.events import JOURNAL_NAME
 from slurm_burst.journal.store import Journal
 from slurm_burst.reports.privacy import private_data
@@ -75,11 +78,13 @@ class Service:
             wiring.real_ports(config, config_path, journal, self._threads), config, journal.load()
         )
         self._status = StatusWriter(self._engine, lock)
-        self._why_server = WhyServer(lock.state_dir)
-        self._exporter = Exporter(self._engine, lambda: self._status.latest) if config.metrics else None
+        self._balances, self._warner = BalanceWriter(lock.state_dir), GrantWarner(self._engine.context)
+        self._why_server = WhyServer(config_path, lock.state_dir, lambda: self._balances.latest)
+        self._exporter = Exporter(self._engine, self._status) if config.metrics else None
         self._engine.on_pass.append(AddressList(self._engine.context).update)
         self._engine.on_pass.append(RunRecorder(self._engine.context).note)
         self._engine.on_pass.append(Tagger(self._engine.context).update)
+        self._engine.on_pass.append(self._follow_grants)
         self._engine.context.problems.report("config", complaint)
 
     def run(self, once: bool) -> None:
@@ -111,6 +116,7 @@ class Service:
                 self._threads.deliver()
                 self._listen()
                 due = engine.step()
+                self._follow_role()
                 engine.context.problems.report("daemon", None)
             except Exception as error:
                 # A restart would meet the same fault, and status should show it.
@@ -126,7 +132,7 @@ class Service:
                 and (not engine.context.needs_pass or engine.role != "active")
             ):
                 return
-            busy_at = busy_at if engine.idle else now
+            busy_at = busy_at if engine.idle and not self._warner.is_sending else now
             answered_at = answered_at if engine.role in ("no controller", "blocked") else now
             if lock.detached and (now - busy_at > _LINGER or now - answered_at > _ORPHANED) and self._leave():
                 return
@@ -153,6 +159,17 @@ class Service:
         watched = Regions(snapshot).up_beside_another_region() | nodes_under_monthly_limit(snapshot)
         to_check = snapshot.nodes if snapshot.aliases_lost_at else watched
         gate.update(done.fresh_nodes, snapshot.now, watched, (to_check, done.jobs_as_of))
+
+    def _follow_grants(self, done: Pass) -> None:
+        with suppress(SlurmError):
+            directory = corrections.directory_of(self._engine.context.ports.slurm.settings())
+            self._warner.note(self._balances.note(done, directory))
+
+    def _follow_role(self) -> None:
+        if self._engine.role != "active":
+            self._warner.forget()
+        if self._engine.role == "standby":
+            self._balances.withdraw()
 
     def _leave(self) -> bool:
         """From now on a hook starts a new daemon. One that has just sent a wake-up must not be missed."""
@@ -237,6 +254,7 @@ class Service:
             context.problems.report("config", reasons.INVALID_CONFIG(error=str(error)))
             return
         self._engine.reconfigure(config)
+        self._warner.retry_now()
         self._remember(data)
         context.log(LogEntry("reload", reasons.RELOADED(path=self._config_path)))
 

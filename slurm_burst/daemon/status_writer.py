@@ -131,7 +131,8 @@ class StatusWriter:
 
         def remember(event: LoggedEvent) -> None:
             # A requeue is a job's own story, and the refusal or loss behind it is an event too.
-            if event.level != "info" and event.kind != "requeued":
+            # A grant's warning names an account, which not every user may see.
+            if event.level != "info" and event.kind not in ("requeued", "grant"):
                 key = event.reason.gist()
                 self._errors.pop(key, None)
                 self._errors = dict([*self._errors.items(), (key, event)][-_RECENT_ERRORS:])
@@ -273,6 +274,8 @@ class StatusWriter:
                 for backoff in state.capacity.backoffs.values()
                 if backoff.until > context.now and (source := config.sources.get(backoff.source))
             ],
+            "currency": config.currency,
+            "has_grants": config.accounts is not None,
             "spend": {
                 scope: _spend(
                     scope,

@@ -1,13 +1,14 @@
 """The corrections that admins have made to accounts' spend.
 
-They are lines of JSON in one file in StateSaveLocation, which both controllers of a pair reach. Lines are only
-ever added.
+They are lines of JSON in one file in StateSaveLocation, which both controllers of a pair reach. Lines are
+only ever added.
 """
 
 import fcntl
 import json
 import math
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -24,6 +25,11 @@ class Correction(NamedTuple):
     note: str
     made_by: str
     made_at: float = 0.0
+
+
+def directory_of(settings: Mapping[str, str]) -> Path:
+    """StateSaveLocation/slurm-burst, given Slurm's settings."""
+    return Path(settings["StateSaveLocation"]) / "slurm-burst"
 
 
 def read(directory: Path) -> list[Correction]:

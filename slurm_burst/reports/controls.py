@@ -9,6 +9,7 @@ from pathlib import Path
 from slurm_burst.config import light
 from slurm_burst.errors import BurstError
 from slurm_burst.hooks import spool
+from slurm_burst.reports.privacy import is_admin
 from slurm_burst.reports.slurm import find_slurm
 from slurm_burst.slurm.types import SlurmError
 from slurm_burst.status import read_status
@@ -30,7 +31,7 @@ class Controls:
             raise BurstError(
                 f"there is no {self.state_dir}; run this on the controller, once the daemon has run"
             )
-        if os.geteuid() not in (0, self.state_dir.stat().st_uid):
+        if not is_admin(self.state_dir):
             raise BurstError("only root and SlurmUser may do this")
         # A request waits for a slurmctld that is down, but a daemon on standby would drop it.
         with suppress(SlurmError):
@@ -39,7 +40,7 @@ class Controls:
 
     def order(self, kind: str, note: str = "", **details: object) -> None:
         """Sends a request, and returns when a pass has applied it and the status shows that."""
-        why = printable(f"by {_admin()}: {note}" if note else f"by {_admin()}", 200)
+        why = printable(f"by {admin_name()}: {note}" if note else f"by {admin_name()}", 200)
         try:
             request = {"kind": kind, "why": why, **details}
             path = Path(spool.submit(self.config_path, str(self.state_dir), request))
@@ -57,7 +58,7 @@ class Controls:
             raise BurstError(f"the request is saved, and applies at the daemon's next pass. {problems}")
 
 
-def _admin() -> str:
+def admin_name() -> str:
     with suppress(KeyError):
         return os.environ.get("SUDO_USER") or pwd.getpwuid(os.getuid()).pw_name
     return f"uid {os.getuid()}"

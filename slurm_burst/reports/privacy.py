@@ -1,14 +1,16 @@
 """Who may see what, by Slurm's PrivateData."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 
 from slurm_burst.core.reason import Reason
 
 
 @dataclass(frozen=True)
 class Viewer:
-    """Someone who asks `why`. The default is an admin. Slurm's operators count as ordinary users."""
+    """Someone who asks the daemon. The default is an admin. Slurm's operators count as ordinary users."""
 
     user: str = ""
     private: frozenset[str] = frozenset()
@@ -23,6 +25,11 @@ class Viewer:
 
 # Until Slurm has said otherwise.
 ALL_PRIVATE = frozenset({"jobs", "nodes", "events", "usage"})
+
+
+def is_admin(state_dir: Path) -> bool:
+    """Whether this process is root's or SlurmUser's, on a host where the daemon has run."""
+    return state_dir.exists() and os.geteuid() in (0, state_dir.stat().st_uid)
 
 
 def private_data(settings: Mapping[str, str]) -> frozenset[str]:

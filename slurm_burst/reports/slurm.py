@@ -9,7 +9,7 @@ from pathlib import Path
 from slurm_burst.config import light
 from slurm_burst.config.document import Document, read_file
 from slurm_burst.config.locate import find_slurm_conf
-from slurm_burst.slurm import parse
+from slurm_burst.slurm import associations, parse
 from slurm_burst.slurm.commands import ignoring_error
 from slurm_burst.slurm.scontrol import Scontrol
 from slurm_burst.slurm.types import Job, Node, SlurmError
@@ -26,6 +26,14 @@ class Slurm(Scontrol):
         with ignoring_error("Invalid job id"):
             return self._squeue.select("-j", id)
         return []
+
+    def accounts_of(self, user: str) -> set[str]:
+        """Returns the accounts in which the user has an association."""
+        return associations.accounts_of(self.commands, user)
+
+    def accounts_of_jobs(self, user: str) -> set[str]:
+        """Returns the accounts of the user's jobs that Slurm still knows."""
+        return self._squeue.accounts_of_jobs(user)
 
     def node(self, name: str) -> Node | None:
         record = self._node_record(name)

@@ -8,12 +8,13 @@ from typing import Any
 import click
 
 from slurm_burst.core.reason import BETWEEN_CAUSES
+from slurm_burst.reports.balance import grants_table
 from slurm_burst.reports.table import table
 from slurm_burst.status import DEGRADED, DOWN, HEALTHY, STATES
 from slurm_burst.text import clock_time, counted, printable, span
 
 _COLOURS = {HEALTHY: "green", DEGRADED: "yellow", DOWN: "red"}
-_BACKOFFS = 10
+_BACKOFFS = _GRANTS = 10
 
 
 def render(status: dict[str, Any]) -> str:
@@ -21,12 +22,14 @@ def render(status: dict[str, Any]) -> str:
     blocks = [
         [f"{printable(status['cluster'] or 'slurm-burst')}: {health}", *_daemon(status), *_waiting(status)]
     ]
+    currency = status["currency"] and f"{printable(status['currency'])}, "
     sections = {
         "Problems": [printable(f"{key}: {text}", 1000) for key, text in status["problems"].items()],
         "Nodes": _resources(status),
         "Blocked": list(_blocked(status)),
         "Back-offs": list(_backoffs(status)),
-        "Spend (compute-only estimate)": _spend(status),
+        f"Spend ({currency}compute-only estimate)": _spend(status),
+        "Grants": _grants(status.get("grants", [])),
         "Recent errors": list(_errors(status)),
     }
     for title, lines in sections.items():
@@ -149,6 +152,14 @@ def _spend(status: dict[str, Any]) -> list[str]:
         "ALSO COMMITTED" * any(row[-1] for row in rows),
     ]
     return table(titles, rows, range(1, 6)) if rows else []
+
+
+def _grants(grants: list[dict[str, Any]]) -> list[str]:
+    """Those with the smallest part left."""
+    shown = sorted(grants, key=lambda each: (each["left"] or 0) / (each["limit"] or 1))[:_GRANTS]
+    rest = len(grants) - len(shown)
+    more = [f"and {rest:,} more; `slurm-burst balance` shows them"] if rest else []
+    return [*grants_table(shown), *more] if shown else []
 
 
 def _used(spent: float, budget: float | None) -> str:

@@ -57,6 +57,10 @@ class Squeue:
         """The jobs that squeue shows with these options."""
         return [parse.job(row) for row in self._rows(parse.JOB_FIELDS, *options)]
 
+    def accounts_of_jobs(self, user: str) -> set[str]:
+        # The first field of a row begins with the line break of the row before.
+        return {row[1] for row in self._rows(("JobId", "Account"), f"--user={user}")} - {"(null)"}
+
     def with_tasks_listed(self, jobs: Sequence[Job]) -> list[Job]:
         """The jobs, so that a change to an array's waiting tasks reaches none of its other tasks."""
         listed = []
