@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from slurm_burst.backends.discovery import installed_clouds
-from slurm_burst.backends.interface import Backend
+from slurm_burst.backends.interface import Backend, FoundPrices, PricingBackend, known_prices
 from slurm_burst.backends.source import Source
-from slurm_burst.backends.types import Cause, CloudError, Offering
+from slurm_burst.backends.types import Cause, CloudError, Offering, Refusal, no_price
 from slurm_burst.errors import BurstError
 
 PriceKey = tuple[str, str, str, str]  # cloud, region, type and capacity
@@ -41,9 +41,22 @@ class PriceTableError(BurstError):
 
 
 def find_prices(
-    backend: Backend, source: Source, offerings: Sequence[Offering], table: Path | None
+    backend: Backend, source: Source, offerings: Sequence[Offering], table: Path | None, currency: str = "USD"
 ) -> dict[Offering, float]:
     """Per hour. An offering whose price is unknown is left out."""
+    found = prices_or_reasons(backend, source, offerings, table, currency)
+    known = known_prices(found)
+    for refusal in found.values():
+        # The daemon asks again sooner after an error, but an error would hide the table's prices from it.
+        if not known and isinstance(refusal, Refusal) and refusal.cause is not Cause.MISCONFIGURED:
+            raise CloudError(refusal.cause, refusal.message)
+    return known
+
+
+def prices_or_reasons(
+    backend: Backend, source: Source, offerings: Sequence[Offering], table: Path | None, currency: str
+) -> FoundPrices:
+    """For each offering, its price per hour or why that is unknown."""
     if source.price_per_hour is not None:
         return dict.fromkeys(offerings, source.price_per_hour)
     try:
@@ -51,9 +64,19 @@ def find_prices(
     except PriceTableError as error:
         raise CloudError(Cause.MISCONFIGURED, f"price_table {table}: {error}") from error
     keys = {o: (source.cloud, source.location.region, o.type.lower(), o.capacity) for o in offerings}
-    known = {offering: listed[key] for offering, key in keys.items() if key in listed}
+    known: FoundPrices = {offering: listed[key] for offering, key in keys.items() if key in listed}
     rest = [offering for offering in offerings if offering not in known]
-    return known | (backend.prices(source, rest) if rest else {})
+    return known | (_look_up(backend, source, rest, currency) if rest else {})
+
+
+def _look_up(backend: Backend, source: Source, offerings: Sequence[Offering], currency: str) -> FoundPrices:
+    if isinstance(backend, PricingBackend):
+        return backend.look_up_prices(source, offerings, currency)
+    if currency != "USD":
+        reason = f"the backend gives prices only in USD, and `currency` is {currency}"
+        return dict.fromkeys(offerings, no_price(reason))
+    known = backend.prices(source, offerings)
+    return {offering: known.get(offering, no_price("the cloud tells none")) for offering in offerings}
 
 
 def read_table(path: Path) -> dict[PriceKey, float]:

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from slurm_burst.backends.tags import UsageTags
 
 KeyPath = tuple[str | int, ...]
+FoundPrices = dict[Offering, float | Refusal]  # per hour, or why that is unknown
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,7 +63,7 @@ class Backend(Protocol):
         """One that is already gone is no error."""
 
     def prices(self, source: Source, offerings: Sequence[Offering]) -> dict[Offering, float]:
-        """Per hour, for those that the cloud tells."""
+        """In US dollars per hour, for those that the cloud tells."""
 
     def shapes(self, source: Source) -> list[Shape]:
         """One for each of the source's types. Works before a managed template exists."""
@@ -78,6 +79,21 @@ class QueueingBackend(Backend, Protocol):
         It is called only for a source that `may_queue`. It ends no instance: `launch` with the same token
         then returns the instances that were made first, or else a refusal.
         """
+
+
+@runtime_checkable
+class PricingBackend(Backend, Protocol):
+    """A backend that takes a currency for its prices, and says why one is unknown."""
+
+    def look_up_prices(self, source: Source, offerings: Sequence[Offering], currency: str) -> FoundPrices:
+        """An answer for each offering. It is called in place of `prices`, and never guesses a rate.
+
+        If it raises CloudError, the daemon keeps the prices that it had.
+        """
+
+
+def known_prices(found: FoundPrices) -> dict[Offering, float]:
+    return {offering: price for offering, price in found.items() if not isinstance(price, Refusal)}
 
 
 @runtime_checkable

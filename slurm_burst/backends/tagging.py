@@ -2,10 +2,11 @@
 
 import random
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
-from slurm_burst.backends.interface import Finding
+from slurm_burst.backends.interface import Finding, KeyPath
 from slurm_burst.backends.tags import OUR_TAGS, USAGE_TAGS, UsageTags, identity_in
 from slurm_burst.backends.types import Cause, CloudError, Instance, OwnerTags, Refusal
 
@@ -39,6 +40,19 @@ def room_findings(own_tags: int, most_tags: int) -> list[Finding]:
         return []
     problem = f"{own_tags} tags may leave no room to tag instances with their node, job, account and user"
     return [Finding("warning", ("tags",), problem, f"keep at most {room}")]
+
+
+def template_findings(
+    of_template: Collection[str], of_source: Collection[str], most_tags: int, key: KeyPath
+) -> list[Finding]:
+    """Warnings about the keys of a template's own tags, which its instances get beside the source's."""
+    if used := [name for name in USAGE_TAGS if name in of_template]:
+        problem = f"the template sets {', '.join(used)}, which slurm-burst needs to tag who uses an instance"
+        return [Finding("warning", key, problem, "rename the template's tag")]
+    if room_findings(len(of_source), most_tags):
+        return []  # The offline check has said so.
+    together = len({*of_template, *of_source}.difference(OUR_TAGS))
+    return [replace(finding, key=key) for finding in room_findings(together, most_tags)]
 
 
 def shuffled(wanted: Sequence[Change]) -> list[Change]:

@@ -74,6 +74,11 @@ class Refusal:
     lacks: Lack = ""  # what a misconfigured caller is missing or has wrong, if the cloud's error tells
 
 
+def no_price(reason: str) -> Refusal:
+    """Why a price is unknown, where asking again would not help."""
+    return Refusal(Cause.MISCONFIGURED, reason)
+
+
 class CloudError(BurstError):
     """The only exception that leaves a backend."""
 

@@ -1,21 +1,18 @@
 """What `check` finds wrong with prices, and with the order in which Slurm would buy the resources."""
 
-import threading
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 
 from slurm_burst import prices
-from slurm_burst.backends.interface import Finding, Use
-from slurm_burst.backends.registry import open_backend
+from slurm_burst.backends.interface import Backend, Finding, FoundPrices, Use, known_prices
 from slurm_burst.backends.source import Source
-from slurm_burst.backends.types import CloudError, Offering, OwnerTags
+from slurm_burst.backends.types import CloudError, Refusal
 from slurm_burst.config.document import KeyPath
 from slurm_burst.config.model import Config
 from slurm_burst.errors import BurstError
 from slurm_burst.setup.config_file import ConfigFile, key_of
-from slurm_burst.setup.findings import error, warning
-from slurm_burst.setup.shapes import NO_OWNER, Declared
+from slurm_burst.setup.findings import Level, at, error, warning
+from slurm_burst.setup.shapes import Declared, ask_about_each
 from slurm_burst.text import counted
 
 # Below this ratio of prices, the admin may well prefer the dearer type for its speed.
@@ -33,51 +30,49 @@ def price_findings(
             fix = "Give a CSV file with the columns cloud, region, type, capacity and price_per_hour."
             yield error(file.place("price_table"), f"Cannot read {path}: {failure}", fix)
             return
+
+    def read(backend: Backend, source: Source) -> FoundPrices:
+        offerings = backend.offerings(source)
+        return prices.prices_or_reasons(backend, source, offerings, config.price_table, config.currency)
+
+    # A price that is given needs no look, unless there is another resource to compare it with.
     wanted = {
         key: use.source
         for key, use in uses.items()
-        if _has_budget(config, use.source) or len(config.queues[use.source.queue].resources) > 1
+        if use.source.price_per_hour is None or len(config.queues[use.source.queue].resources) > 1
     }
+    answers = ask_about_each(config.cluster, wanted.values(), read)
     lowest: dict[str, float] = {}  # by source
-    fix = "Set the source's `price_per_hour`, or list the prices in `price_table`."
-    for (key, source), found in zip(wanted.items(), _read_prices(config, wanted.values()), strict=True):
-        has_budget = _has_budget(config, source)
-        if isinstance(found, CloudError):
-            if has_budget and source.price_per_hour is None:
-                yield error(file.place(*key), f"Cannot read the prices for the budget: {found}", fix)
-            continue
-        if known := [price for price in found.values() if price is not None]:
-            lowest[source.key] = min(known)
-        unpriced = ", ".join(sorted({offering.type for offering, price in found.items() if price is None}))
-        if has_budget and unpriced:
-            yield error(file.place(*key), f"A budget is set, but {unpriced} has no price.", fix)
+    for (key, source), found in zip(wanted.items(), answers, strict=True):
+        if source.price_per_hour is None:
+            yield from _unknown_prices(file.place(*key), _limit_on(config, source), found)
+        if not isinstance(found, CloudError) and (known := known_prices(found)):
+            lowest[source.key] = min(known.values())
     yield from _dearer_first(file, declared, lowest)
 
 
-def _has_budget(config: Config, source: Source) -> bool:
+def _limit_on(config: Config, source: Source) -> str:
+    """The kind of limit that cannot hold without the source's prices, or nothing."""
     budgets = (config.budget, config.queues[source.queue].budget)
-    return any(limit is not None for budget in budgets for _, limit in budget)
+    if any(limit is not None for budget in budgets for _, limit in budget):
+        return "budget"
+    return "" if config.accounts is None else "grant"
 
 
-def _read_prices(
-    config: Config, sources: Iterable[Source]
-) -> list[dict[Offering, float | None] | CloudError]:
-    """For each source, its offerings with their prices. Each answer takes several calls to its cloud."""
-    backend_in = cache(lambda location: open_backend(location, OwnerTags(config.cluster, NO_OWNER)))
-    opening = threading.Lock()
-
-    def read(source: Source) -> dict[Offering, float | None] | CloudError:
-        try:
-            with opening:
-                backend = backend_in(source.location)
-            offerings = backend.offerings(source)
-            known = prices.find_prices(backend, source, offerings, config.price_table)
-        except CloudError as failure:
-            return failure
-        return {offering: known.get(offering) for offering in offerings}
-
-    with ThreadPoolExecutor(8) as pool:
-        return list(pool.map(read, sources))
+def _unknown_prices(place: object, limit: str, found: FoundPrices | CloudError) -> Iterator[Finding]:
+    """Errors under a limit. Otherwise they are notes, since only reports of cost need the prices."""
+    fix = "Set the source's `price_per_hour`, or list the prices in `price_table`."
+    level: Level = "error" if limit else "note"
+    if isinstance(found, CloudError):
+        yield at(level, place, f"Cannot read the prices{limit and f' for the {limit}'}: {found}", fix)
+        return
+    types_by_reason: dict[str, set[str]] = defaultdict(set)
+    for offering, answer in found.items():
+        if isinstance(answer, Refusal):
+            types_by_reason[answer.message].add(offering.type)
+    start = f"A {limit} is set, but" if limit else "Costs will be unknown, as"
+    for reason, types in types_by_reason.items():
+        yield at(level, place, f"{start} {', '.join(sorted(types))} has no price: {reason}", fix)
 
 
 def _dearer_first(

@@ -1,17 +1,20 @@
 """The hardware to declare for a resource: what every one of its instance types can deliver."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache
+from typing import TypeVar
 
-from slurm_burst.backends.interface import Finding
+from slurm_burst.backends.interface import Backend, Finding
 from slurm_burst.backends.registry import open_backend
 from slurm_burst.backends.source import Source
-from slurm_burst.backends.types import CloudError, Location, OwnerTags, Shape
+from slurm_burst.backends.types import CloudError, OwnerTags, Shape
 from slurm_burst.config.model import Resource
 from slurm_burst.text import counted
+
+T = TypeVar("T")
 
 # Reading shapes and prices touches no instance, so it needs no real owner and no running Slurm.
 NO_OWNER = "0" * 12
@@ -59,21 +62,29 @@ def needs_shapes(resource: Resource) -> bool:
     return resource.cpus is None or resource.memory is None
 
 
-def read_shapes(cluster: str, sources: Iterable[Source]) -> Shapes:
-    by_location: dict[Location, list[Source]] = defaultdict(list)
-    for source in sources:
-        by_location[source.location].append(source)
+def ask_about_each(
+    cluster: str, sources: Iterable[Source], ask: Callable[[Backend, Source], T]
+) -> list[T | CloudError]:
+    """The answers in the order of the sources. Those of one location share a backend, and so its caches."""
     backend_in = cache(lambda location: open_backend(location, OwnerTags(cluster, NO_OWNER)))
+    opening = threading.Lock()
 
-    def read(source: Source) -> Sequence[Shape] | CloudError:
+    def answer(source: Source) -> T | CloudError:
         try:
-            return backend_in(source.location).shapes(source)
+            with opening:
+                backend = backend_in(source.location)
+            return ask(backend, source)
         except CloudError as error:
             return error
 
     with ThreadPoolExecutor(8) as pool:
-        answers = pool.map(lambda here: {source.key: read(source) for source in here}, by_location.values())
-        return {key: found for answer in answers for key, found in answer.items()}
+        return list(pool.map(answer, sources))
+
+
+def read_shapes(cluster: str, sources: Iterable[Source]) -> Shapes:
+    by_key = {source.key: source for source in sources}
+    answers = ask_about_each(cluster, by_key.values(), lambda backend, source: backend.shapes(source))
+    return dict(zip(by_key, answers, strict=True))
 
 
 def unknown_shapes(resource: Resource, shapes: Shapes) -> list[Finding]:

@@ -1,6 +1,10 @@
+from types import SimpleNamespace
+
 import pytest
 
-from slurm_burst.prices import PriceTableError, read_table
+from slurm_burst.backends.local.settings import LocalSource
+from slurm_burst.backends.types import Offering
+from slurm_burst.prices import PriceTableError, find_prices, read_table
 
 HEADER = "cloud,region,type,capacity,price_per_hour\n"
 
@@ -103,3 +107,10 @@ def test_a_mistake_names_its_line(tmp_path, text, words):
     (path := tmp_path / "prices.csv").write_text(text)
     with pytest.raises(PriceTableError, match=words):
         read_table(path)
+
+
+def test_a_backend_that_takes_no_currency_is_trusted_only_for_dollars():
+    backend = SimpleNamespace(prices=lambda source, offerings: dict.fromkeys(offerings, 0.5))
+    source, offering = LocalSource(cloud="local", directory="/cloud"), Offering("small", "a", "on-demand")
+    assert find_prices(backend, source, [offering], None, "USD") == {offering: 0.5}
+    assert find_prices(backend, source, [offering], None, "EUR") == {}

@@ -14,7 +14,7 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 
-from tests.standins import gce_rules
+from tests.standins import gce_catalog, gce_rules
 from tests.standins.cloud import StandIn
 from tests.standins.gce_instances import InstanceMethods, name_of
 from tests.standins.gce_protocol import Malformed, Refused, discovery, masked, not_found, parse_mask, resolve
@@ -66,11 +66,13 @@ class GceStandIn(InstanceMethods, ResourceMethods, StandIn):
         self.permissions_used = set()  # (permission, resource path)
         self.region_quotas = {}  # what regions.get tells, by metric
         self.absent_types = set()  # (machine or accelerator type, zone)
+        self.skus = gce_catalog.usual_skus()
         self.page_size = 500
         self.operation_time = 0.0  # how long a bulk operation runs on after its call
         self.label_time = 0.0  # how long after its call a change of labels takes effect
         # Faults.
         self.unreachable_zones = set()
+        self.catalog_is_down = False
         self.operations_stall = False
         self.failing_deletes = 0  # this many deletes are accepted, and then their operation fails
         self.rate_quotas = {}  # the most "read", "list" and "write" calls in a clock minute
@@ -176,6 +178,8 @@ class GceStandIn(InstanceMethods, ResourceMethods, StandIn):
         try:
             if not request.headers.get("Authorization", "").startswith("Bearer "):
                 raise Refused(401, "required", "Login Required.")
+            if (request.command, url.path) == ("GET", gce_catalog.PATH):
+                return _json(*self._list_skus(dict(parse_qsl(url.query))))
             reply = self._answer(request.command, unquote(url.path), dict(parse_qsl(url.query)), body)
         except Refused as refusal:
             if isinstance(refusal, Malformed):
@@ -212,6 +216,16 @@ class GceStandIn(InstanceMethods, ResourceMethods, StandIn):
             raise Refused(403, "accessNotConfigured", "Cloud Resource Manager API is disabled.")
         denied = {gce_rules.permission_for(a) for a, kind in _KINDS.items() if self.denied & {a, kind}}
         return {"permissions": [name for name in permissions if name not in denied | self.denied]}
+
+    def _list_skus(self, query):
+        """The Cloud Billing API's method, which shares this endpoint. It needs no permission."""
+        self.record("services.skus.list", "other")
+        if "services.skus.list" in self.denied:
+            words = "Cloud Billing API has not been used in project 123456789 before or it is disabled."
+            return gce_catalog.error(403, "PERMISSION_DENIED", words)
+        if self.catalog_is_down:
+            return gce_catalog.error(503, "UNAVAILABLE", "The service is currently unavailable.")
+        return gce_catalog.list_skus(self.skus, query, self.page_size)
 
     def _meter(self, group):
         with self.lock:

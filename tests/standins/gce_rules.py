@@ -16,6 +16,9 @@ _MACHINE_TYPES = {
     "n2-highmem-16": (16, 131072),
     "n1-standard-8": (8, 30720),
     "e2-standard-4": (4, 16384),
+    "e2-medium": (2, 4096),
+    "m2-ultramem-208": (208, 6029312),
+    "c4d-standard-8-lssd": (8, 31744),
     "t2a-standard-16": (16, 65536),
     "t2d-standard-16": (16, 65536),
     "h3-standard-88": (88, 360448),
@@ -25,6 +28,7 @@ _MACHINE_TYPES = {
     "a2-highgpu-2g": (24, 174080, "nvidia-tesla-a100", 2),
     "a3-highgpu-8g": (208, 1916928, "nvidia-h100-80gb", 8),
 }
+_BUNDLED_SSDS = {"a3-highgpu-8g": 16, "c4d-standard-8-lssd": 1}
 ATTACHABLE_GPUS = {"nvidia-tesla-t4": 4, "nvidia-tesla-v100": 8}
 
 _PERMISSIONS = {
@@ -44,7 +48,8 @@ def machine_type(name):
         else {}
     )
     architecture = "ARM64" if name.startswith("t2a") else "X86_64"
-    return {"name": name, "guestCpus": row[0], "memoryMb": row[1], "architecture": architecture, **gpus}
+    ssds = {"bundledLocalSsds": {"partitionCount": _BUNDLED_SSDS[name]}} if name in _BUNDLED_SSDS else {}
+    return {"name": name, "guestCpus": row[0], "memoryMb": row[1], "architecture": architecture} | gpus | ssds
 
 
 def check_labels(labels):

@@ -9,7 +9,7 @@ from slurm_burst.backends.ec2.errors import ApiError
 from slurm_burst.backends.ec2.instances import describe_instances, list_cluster
 from slurm_burst.backends.ec2.settings import Ec2Source
 from slurm_burst.backends.ec2.source_facts import SourceFacts
-from slurm_burst.backends.interface import LaunchRequest
+from slurm_burst.backends.interface import FoundPrices, LaunchRequest, known_prices
 from slurm_burst.backends.source import Source
 from slurm_burst.backends.tags import UsageTags, ownership_tags
 from slurm_burst.backends.types import (
@@ -111,11 +111,10 @@ class Ec2Backend:
                 self._api.call("delete_placement_group", GroupName=name)
 
     def prices(self, source: Source, offerings: Sequence[Offering]) -> dict[Offering, float]:
-        if not offerings or source.windowed:  # A capacity block is paid up front.
-            return {}
-        if source.capacity == "spot":
-            return prices.spot(self._api, offerings)
-        return prices.on_demand(self._api, Ec2Source.narrow(source), offerings)
+        return known_prices(self.look_up_prices(source, offerings, "USD"))
+
+    def look_up_prices(self, source: Source, offerings: Sequence[Offering], currency: str) -> FoundPrices:
+        return prices.look_up(self._api, Ec2Source.narrow(source), offerings, currency)
 
     def shapes(self, source: Source) -> list[Shape]:
         facts = self._facts(source)

@@ -10,6 +10,9 @@ from slurm_burst.backends.tags import CLUSTER_TAG, USAGE_TAGS
 
 Statement = dict[str, Any]
 
+_TAG_USAGE = "TagUsageOfOurs"
+ALLOW_TAGGING = f"add the statement {_TAG_USAGE} that `slurm-burst iam aws` prints to the policy"
+
 _LAUNCH = ["ec2:CreateFleet", "ec2:RunInstances"]
 _DESCRIBED = (
     "Images",
@@ -104,7 +107,7 @@ def _changing(cluster: str, sources: list[Ec2Source], makes_groups: bool) -> Ite
         yield _allow("ChangeOurTemplates", changes, arns("launch-template"), ours)
     # Free tagging would let the controller mark any instance as ours, and then terminate it.
     yield _allow("TagOnlyAtCreation", ["ec2:CreateTags"], arns("*"), {"ec2:CreateAction": creations})
-    usage = _allow("TagUsageOfOurs", ["ec2:CreateTags"], arns("instance"), ours)
+    usage = _allow(_TAG_USAGE, ["ec2:CreateTags"], arns("instance"), ours)
     usage["Condition"]["ForAllValues:StringEquals"] = {"aws:TagKeys": list(USAGE_TAGS)}
     yield usage
 

@@ -7,10 +7,11 @@ from slurm_burst.backends.gce.api import Api
 from slurm_burst.backends.gce.deletion import Deleter
 from slurm_burst.backends.gce.inventory import Inventory
 from slurm_burst.backends.gce.launch import BulkInserter
+from slurm_burst.backends.gce.prices import PriceFinder
 from slurm_burst.backends.gce.region_facts import RegionFacts
 from slurm_burst.backends.gce.settings import GceSource
 from slurm_burst.backends.gce.usage_labels import Labeller
-from slurm_burst.backends.interface import LaunchRequest
+from slurm_burst.backends.interface import FoundPrices, LaunchRequest, known_prices
 from slurm_burst.backends.source import Source
 from slurm_burst.backends.tags import UsageTags
 from slurm_burst.backends.types import (
@@ -35,6 +36,7 @@ class GceBackend:
         api = Api(location)
         self._api, self._owner_tags = api, owner_tags
         self._facts = RegionFacts(api)
+        self._prices = PriceFinder(api, self._facts, owner_tags.cluster)
         self._deleter = Deleter(api)
         self._labeller = Labeller(api, owner_tags)
         self._inventory = Inventory(api, self._facts, owner_tags, self._deleter.has_started)
@@ -82,8 +84,10 @@ class GceBackend:
         policies.delete(self._api, self._owner_tags, name)
 
     def prices(self, source: Source, offerings: Sequence[Offering]) -> dict[Offering, float]:
-        """The Compute Engine API tells none."""
-        return {}
+        return known_prices(self.look_up_prices(source, offerings, "USD"))
+
+    def look_up_prices(self, source: Source, offerings: Sequence[Offering], currency: str) -> FoundPrices:
+        return self._prices.look_up(GceSource.narrow(source), offerings, currency)
 
     def shapes(self, source: Source) -> list[Shape]:
         source = GceSource.narrow(source)

@@ -12,6 +12,7 @@ from slurm_burst.backends.gce.errors import has_status
 from slurm_burst.backends.gce.region_facts import RegionFacts, shape
 from slurm_burst.backends.gce.settings import GceSource
 from slurm_burst.backends.interface import Finding, KeyPath, Use
+from slurm_burst.backends.tagging import template_findings
 from slurm_burst.backends.types import Cause, CloudError
 
 _RESERVED_ADDRESSES = 4
@@ -99,6 +100,8 @@ class SourceChecks:
         if not properties.metadata_of(given).keys() & {"startup-script", "startup-script-url", "user-data"}:
             fix = "unless the image runs it, use the output of `slurm-burst node-script`"
             yield Finding("note", key, "the template has no startup-script", fix)
+        own_labels = {names.label_key(name) for name in source.tags}
+        yield from template_findings(given.get("labels", {}), own_labels, offline.MOST_LABELS, key)
         yield from offline.check_properties(self.use, given, self._type_names)
         if not source.machine_types:
             yield from offline.check_types(self.use, self._type_names)

@@ -16,7 +16,7 @@ from slurm_burst.backends.types import Cause, CloudError, Offering, Shape
 T = TypeVar("T")
 
 _KEEP = 3600
-_LOCAL_SSD_MIB = 375 * 1024  # the smallest size that Compute Engine has
+LOCAL_SSD_GIB = 375  # the smallest size that Compute Engine has
 _ARM_FAMILIES = {"t2a", "c4a", "n4a", "a4x"}
 _FAMILIES_WITHOUT_SMT = _ARM_FAMILIES | {"t2d", "h3", "h4d"}
 
@@ -56,7 +56,7 @@ def shape(machine_type: Json, properties: Json) -> Shape:
         gpu_maker="nvidia" if gpus else "",
         # With fewer cores, it is not known which sockets they are on.
         sockets=sockets(name, vcpus) if cores == vcpus // native else 1,
-        local_disk_mib=_LOCAL_SSD_MIB if attached or bundled else 0,
+        local_disk_mib=LOCAL_SSD_GIB * 1024 if attached or bundled else 0,
     )
 
 

@@ -149,7 +149,10 @@ class GceTemplate(Section):
 class GceSource(Source):
     """A source on Compute Engine."""
 
-    SPARES_INSTANCES: ClassVar[frozenset[str]] = Source.SPARES_INSTANCES | {"max_run_duration"}
+    SPARES_INSTANCES: ClassVar[frozenset[str]] = Source.SPARES_INSTANCES | {
+        "max_run_duration",
+        "pricing_endpoint_url",
+    }
     CHOICES: ClassVar[frozenset[str]] = frozenset({"zones", "machine_types"})
 
     cloud: Literal["gcp"]
@@ -178,6 +181,8 @@ class GceSource(Source):
     """The absolute path of a key or a workload identity file. Default: application default credentials."""
     endpoint_url: Endpoint | None = None
     """A private endpoint, instead of https://compute.googleapis.com."""
+    pricing_endpoint_url: Endpoint | None = None
+    """A private endpoint of the Cloud Billing API. With `endpoint_url`, prices are read only from here."""
 
     @model_validator(mode="after")
     def _fits_together(self) -> "GceSource":

@@ -9,7 +9,7 @@ from dataclasses import replace
 from itertools import product
 from pathlib import Path
 
-from slurm_burst.backends.interface import LaunchRequest
+from slurm_burst.backends.interface import FoundPrices, LaunchRequest
 from slurm_burst.backends.local.region import Pool, Record, Region
 from slurm_burst.backends.local.settings import LocalSource
 from slurm_burst.backends.source import Source
@@ -125,6 +125,10 @@ class LocalBackend:
 
     def prices(self, source: Source, offerings: Sequence[Offering]) -> dict[Offering, float]:
         return dict.fromkeys(offerings, 0.0)
+
+    def look_up_prices(self, source: Source, offerings: Sequence[Offering], currency: str) -> FoundPrices:
+        """It is free in any currency."""
+        return dict(self.prices(source, offerings))
 
     def shapes(self, source: Source) -> list[Shape]:
         source = LocalSource.narrow(source)

@@ -28,6 +28,10 @@ def volume(**settings):
     return managed(root_volume=settings)
 
 
+def with_tags(count):
+    return {"tags": {f"t{n}": "" for n in range(count)}}
+
+
 def summary(findings):
     return [f"{f.level} {'.'.join(map(str, f.key))}: {f.problem}" for f in findings]
 
@@ -211,11 +215,9 @@ OFFLINE = [
     ({"instance_types": "c6i", "vcpus": 2}, ONE_TYPE, "warning vcpus"),
     ({"tags": {"team": "a"}}, {"tags": {"aws:team": "a"}}, "error tags.aws:team"),
     ({"tags": {"a": "x" * 256}}, {"tags": {"a": "x" * 257}}, "error tags.a"),
-    (
-        {"tags": {f"t{n}": "" for n in range(43)}},
-        {"tags": {f"t{n}": "" for n in range(44)}},
-        "error tags: 44",
-    ),
+    (with_tags(39), with_tags(40), "warning tags: 40"),
+    ({}, with_tags(43), "warning tags: 43"),
+    ({}, with_tags(44), "error tags: 44"),
     (managed() | {"node_script": "echo\n" * 9000}, {"node_script": NOISE}, "error template: the node script"),
     (managed(), managed(overrides={"UserData": ""}), "error template.overrides.UserData"),
     (managed(instance_profile="nodes") | {"secrets": ("key",)}, managed(), "error template.instance_profile"),

@@ -1,6 +1,7 @@
 import json
 
 from slurm_burst.backends.registry import permissions
+from slurm_burst.backends.tags import OWNER_TAG, USAGE_TAGS, UsageTags
 from tests.standins.ec2_iam import allows, arn, beyond_policy
 
 OURS = {"aws:ResourceTag/slurm-burst-cluster": "hpc1"}
@@ -25,6 +26,7 @@ def test_the_policy_allows_every_call_and_no_other_action(ec2):
         instances = ec2.backend.launch(request).instances
         ec2.backend.prices(use.source, request.offerings)
         ec2.backend.health(ec2.backend.describe_instances(instances))
+        assert ec2.backend.tag([(instances[0], UsageTags("cpu-1", job="7"))]) == {}
         ec2.backend.console(instances[0])
         ec2.backend.terminate(instances)
     ec2.backend.delete_group("job-1")
@@ -32,7 +34,7 @@ def test_the_policy_allows_every_call_and_no_other_action(ec2):
 
     policy = permissions("aws", "hpc1", uses)
     assert beyond_policy(policy, ec2) == []
-    implied = {"CreateTags", "PassRole", "CreateServiceLinkedRole"}
+    implied = {"PassRole", "CreateServiceLinkedRole"}
     assert {action.split(":")[1] for action in actions(policy)} == {
         call.action for call in ec2.calls
     } | implied
@@ -49,6 +51,17 @@ def test_other_peoples_things_are_out_of_reach(ec2):
     assert not allows(policy, "ec2:RunInstances", arn("subnet", "subnet-other"))
     assert {action.split(":")[0] for action in actions(policy)} == {"ec2"}
     assert not actions(policy) & {"ec2:CreateLaunchTemplate", "ec2:CreatePlacementGroup"}
+
+
+def test_only_the_usage_tags_of_our_own_instances_may_change(ec2):
+    policy, usage = permissions("aws", "hpc1", [ec2.use()]), {"aws:TagKeys": USAGE_TAGS}
+    assert allows(policy, "ec2:CreateTags", arn("instance"), OURS | usage)
+    assert not allows(policy, "ec2:CreateTags", arn("instance"), usage)
+    assert not allows(policy, "ec2:CreateTags", arn("volume"), OURS | usage)
+    for other in (OWNER_TAG, "team"):
+        keys = {"aws:TagKeys": [*USAGE_TAGS, other]}
+        assert not allows(policy, "ec2:CreateTags", arn("instance"), OURS | keys)
+    assert "ec2:DeleteTags" not in actions(policy)
 
 
 def test_only_the_named_role_and_key_may_be_used(ec2):

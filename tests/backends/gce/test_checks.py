@@ -24,6 +24,10 @@ def overriding(**overrides):
     return managed(overrides=overrides)
 
 
+def with_tags(count):
+    return {"tags": {f"k{n}": "" for n in range(count)}}
+
+
 def assert_only(findings, level, words):
     assert [(finding.level, words in finding.problem) for finding in findings] == [(level, True)], findings
     assert findings[0].fix
@@ -33,7 +37,9 @@ OFFLINE = [
     ({"tags": {"team": "hpc"}}, {"tags": {"Team": "HPC"}}, "note", "team=hpc"),
     ({}, {"tags": {"a_b": "x", "a.b": "y"}}, "error", "same label"),
     ({}, {"tags": {"slurm-burst-owner": "x"}}, "error", "are ours"),
-    ({"tags": {f"k{n}": "" for n in range(57)}}, {"tags": {f"k{n}": "" for n in range(58)}}, "error", "64"),
+    (with_tags(53), with_tags(54), "warning", "no room"),
+    ({}, with_tags(57), "warning", "no room"),
+    ({}, with_tags(58), "error", "64"),
     ({"grouped": True}, {"machine_types": "e2-standard-4"}, "error", "compact placement"),
     ({"grouped": True, "max_nodes": 1500}, {"max_nodes": 1501}, "note", "at most 1500"),
     (RESERVED, {"machine_types": [C2, N2]}, "error", "one machine type"),

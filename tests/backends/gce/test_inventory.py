@@ -183,7 +183,7 @@ T4 = {"guestAccelerators": [{"acceleratorType": "nvidia-tesla-t4", "acceleratorC
     [
         ({}, Shape("n2-custom-6-12288", 6, 2, 12288, "x86_64")),
         ({}, Shape("t2a-standard-16", 16, 1, 65536, "arm64")),
-        ({}, Shape("a3-highgpu-8g", 208, 2, 1916928, "x86_64", 8, "h100", "nvidia", sockets=2)),
+        ({}, Shape("a3-highgpu-8g", 208, 2, 1916928, "x86_64", 8, "h100", "nvidia", 2, (), 384000)),
         ({}, Shape("h3-standard-88", 88, 1, 360448, "x86_64", sockets=2)),
         ({}, Shape("n2-custom-64-65536", 64, 2, 65536, "x86_64")),
         ({}, Shape("n2-custom-80-81920", 80, 2, 81920, "x86_64", sockets=2)),

@@ -5,6 +5,7 @@ import pytest
 
 from slurm_burst.backends.gce import iam
 from slurm_burst.backends.registry import permissions
+from slurm_burst.backends.tags import UsageTags
 from tests.standins.gce_iam import allows, beyond_roles
 
 A = "us-central1-a"
@@ -33,6 +34,7 @@ def live_a_whole_life(gce, grouped, **settings):
     instances = gce.launch(2, together=True, group="job-1" if grouped else "", **settings).instances
     gce.cloud.listing_lag, gce.cloud.failing_deletes = 0, 1
     backend.health(instances)
+    assert backend.tag([(instances[0], UsageTags("cpu-1"))]) == {}
     backend.console(instances[0])
     backend.terminate(instances)
     backend.terminate(instances)

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from typing import Any
 
 from slurm_burst.backends.ec2 import fleet, policy
-from slurm_burst.backends.ec2.api import Json, filters, tag_specifications
+from slurm_burst.backends.ec2.api import Json, filters, tag_list, tag_specifications
 from slurm_burst.backends.ec2.checks.checked_source import CheckedSource
 from slurm_burst.backends.ec2.errors import ApiError
 from slurm_burst.backends.ec2.instances import list_cluster
 from slurm_burst.backends.interface import Finding, LaunchRequest
-from slurm_burst.backends.tags import CLUSTER_TAG
+from slurm_burst.backends.tags import CLUSTER_TAG, USAGE_TAGS
 from slurm_burst.backends.types import OwnerTags, Status
 
 GRANT = "grant what `slurm-burst iam aws` prints"
@@ -80,11 +80,15 @@ def _tending(checked: CheckedSource) -> Iterator[Finding]:
         return
     yield from _try(checked, "describe_instance_status")
     yield from _try(checked, "describe_placement_groups")
-    # These two are allowed by an instance's tags, so only one that exists can show it.
+    # These are allowed by an instance's tags, so only one that exists can show it.
     instances = list_cluster(checked.facts.api, checked.facts.cluster)
     if id := next((instance.id for instance in instances if instance.status is Status.RUNNING), None):
         yield from _try(checked, "terminate_instances", InstanceIds=[id])
         yield from _try(checked, "get_console_output", InstanceId=id)
+        blank = tag_list(dict.fromkeys(USAGE_TAGS, ""))
+        if any(_try(checked, "create_tags", Resources=[id], Tags=blank)):
+            problem = "ec2:CreateTags is denied, so instances get no tags for node, job, account and user"
+            yield Finding("warning", ("cloud",), problem, policy.ALLOW_TAGGING)
 
 
 CHECKS = (_role, _launching, _grouping, _tending)

@@ -5,7 +5,9 @@ from collections.abc import Iterator
 from slurm_burst.backends.ec2 import template, user_data
 from slurm_burst.backends.ec2.api import filters
 from slurm_burst.backends.ec2.checks.checked_source import CheckedSource
+from slurm_burst.backends.ec2.offline import MOST_TAGS
 from slurm_burst.backends.interface import Finding
+from slurm_burst.backends.tagging import template_findings
 
 
 def _lifecycle(checked: CheckedSource) -> Iterator[Finding]:
@@ -86,4 +88,14 @@ def _key_pair(checked: CheckedSource) -> Iterator[Finding]:
         yield Finding("error", checked.template_key("key_pair"), problem, "import it there, or leave it out")
 
 
-CHECKS = (_lifecycle, _node_script, _market, _root_volume, _kept_volumes, _key_pair)
+def _tags(checked: CheckedSource) -> list[Finding]:
+    keys = {
+        tag.get("Key", "")
+        for specification in checked.data.get("TagSpecifications", ())
+        if specification.get("ResourceType") == "instance"
+        for tag in specification.get("Tags", ())
+    }
+    return template_findings(keys, checked.source.tags, MOST_TAGS, checked.template_key("overrides"))
+
+
+CHECKS = (_lifecycle, _node_script, _market, _root_volume, _kept_volumes, _key_pair, _tags)
