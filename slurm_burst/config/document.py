@@ -179,6 +179,8 @@ def _syntax_mistake(error: yaml.MarkedYAMLError, data: bytes) -> Mistake:
         fix = "replace the non-breaking spaces with plain ones"
     elif lines[line - 1].startswith(b"```"):
         fix = "remove the Markdown fence"
+    elif lines[line - 1].lstrip().startswith(b"*:"):
+        fix = 'put the star in quotes: "*"'
     elif "flow" in (error.context or ""):
         fix = 'close each { and [, and inside them quote a hostlist: "c[1-4]"'
     else:

@@ -10,7 +10,7 @@ from slurm_burst.config.conform import Conformer, UnknownKey
 from slurm_burst.config.document import Document, KeyPath, Mistake, Value, read_file
 from slurm_burst.config.inherit import inherit
 from slurm_burst.config.model import Config
-from slurm_burst.config.rules import mount_mistakes, node_mistakes, source_mistakes
+from slurm_burst.config.rules import account_mistakes, mount_mistakes, node_mistakes, source_mistakes
 from slurm_burst.config.sources import AnySource, unknown_cloud_mistakes
 from slurm_burst.config.suggest import suggestion
 from slurm_burst.errors import BurstError
@@ -77,7 +77,7 @@ def parse_config(data: bytes, path: str) -> Config:
         mistakes += (_translate(details, root, conformer.annotations) for details in causes)
     except Mistake as mistake:
         raise _config_error([mistake], path) from None
-    if mistakes := [*conformer.mistakes, *node_mistakes(root), *mistakes]:
+    if mistakes := [*conformer.mistakes, *node_mistakes(root), *account_mistakes(root), *mistakes]:
         raise _config_error(mistakes, path)
     return config
 

@@ -2,16 +2,16 @@
 
 import re
 from collections import Counter
-from datetime import date
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, NonNegativeInt, PrivateAttr, field_validator
+from pydantic import BeforeValidator, Field, NonNegativeInt, PrivateAttr, field_validator, model_validator
 
 from slurm_burst import hostlist
 from slurm_burst.backends.source import Source
 from slurm_burst.backends.types import Location
+from slurm_burst.config.days import FirstDay, LastDay
 from slurm_burst.config.locate import DEFAULT_STATE_DIR
 from slurm_burst.config.sources import AnySource
 from slurm_burst.fields import Duration, Keyword, Many, Memory, Name, Section, mebibytes, shaped
@@ -46,10 +46,22 @@ class Grant(Section):
     """The most to spend between `from` and `until`."""
     per_month: float | None = Field(default=None, ge=0)
     """The most to spend in each calendar month (UTC)."""
-    first_day: date | None = Field(default=None, alias="from")
+    first_day: FirstDay | None = Field(default=None, alias="from")
     """The grant's first day (UTC)."""
-    last_day: date | None = Field(default=None, alias="until")
+    last_day: LastDay | None = Field(default=None, alias="until")
     """The grant's last day (UTC), which is included."""
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> "Grant":
+        if self.total is None and self.per_month is None:
+            raise ValueError("has no limit; give `total` or `per_month`")
+        if self.total is not None and self.per_month is not None:
+            raise ValueError("has both `total` and `per_month`; keep one")
+        if self.first_day and self.last_day and self.first_day > self.last_day:
+            raise ValueError(
+                f"ends on {self.last_day}, before it begins on {self.first_day}; check the dates"
+            )
+        return self
 
 
 class GrantWarnings(Section):
@@ -260,10 +272,36 @@ class Config(Inherited):
     sync: Sync = Sync()
     metrics: Metrics | None = None
 
+    @field_validator("accounts")
+    @classmethod
+    def _as_slurm_spells_them(cls, accounts: dict[str, Grant] | None) -> dict[str, Grant] | None:
+        return accounts and {name.lower(): grant for name, grant in accounts.items()}
+
     def model_post_init(self, context: Any, /) -> None:
         for queue_name, queue in self.queues.items():
             for name, resource in queue.resources.items():
                 resource.bind(queue_name, name)
+
+    def checks_jobs_in(self, queue: str) -> bool:
+        """Whether a monthly budget or the grants cover the queue, so that each of its jobs must fit."""
+        return self.accounts is not None or self._has_monthly_budget(queue)
+
+    def _has_monthly_budget(self, queue: str) -> bool:
+        return self.budget.per_month is not None or self.queues[queue].budget.per_month is not None
+
+    @cached_property
+    def checks_jobs(self) -> bool:
+        return any(map(self.checks_jobs_in, self.queues))
+
+    @cached_property
+    def checked_nodes(self) -> frozenset[str]:
+        """The nodes on which a job commits money. A budget has paid for a static node, but no grant has."""
+        return frozenset(
+            name
+            for name, resource in self.resource_of.items()
+            if self.checks_jobs_in(resource.queue)
+            and (self.accounts is not None or name not in resource.static_names)
+        )
 
     @cached_property
     def resources(self) -> dict[str, Resource]:

@@ -49,6 +49,21 @@ def node_mistakes(root: Value) -> Iterator[Mistake]:
             return
 
 
+def account_mistakes(root: Value) -> Iterator[Mistake]:
+    accounts = root["accounts"]
+    if "accounts" in root.entries and accounts.content is None:
+        fix = "indent the accounts below it, write `{}` to admit none, or remove it to admit all"
+        yield Mistake(accounts.line, accounts.key, "lists no account", fix)
+    first: dict[str, Value] = {}
+    for name, grant in accounts.entries.items():
+        if name != "*" and (name != name.strip() or not name or re.search("[*,]", name)):
+            fix = 'name one account in each entry; only "*" by itself stands for several'
+            yield Mistake(grant.line, grant.key, "is not an account's name", fix)
+        elif first.setdefault(name.lower(), grant) is not grant:
+            problem = f"is the account on line {first[name.lower()].line}, since Slurm ignores case"
+            yield Mistake(grant.line, grant.key, problem, "keep one")
+
+
 def source_mistakes(config: Config, root: Value) -> Iterator[Mistake]:
     for resource in config.resources.values():
         written = root["queues"][resource.queue]["resources"][resource.name]["sources"].items

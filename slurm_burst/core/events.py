@@ -11,9 +11,10 @@ from slurm_burst.backends.types import Health, Instance, LaunchResult, Listing, 
 from slurm_burst.config.model import Config
 from slurm_burst.core.instances.pairing import NodeWithInstance
 from slurm_burst.core.instances.record import Fault
-from slurm_burst.core.jobs.record import Losses, Requeue, RequeueStep, Restriction
+from slurm_burst.core.jobs.record import CheckedRun, Losses, Requeue, RequeueStep, Restriction
 from slurm_burst.core.launches.record import Launch
 from slurm_burst.core.money.ledger import CarriedSpend, Lifetime
+from slurm_burst.core.money.record import GrantSpend
 from slurm_burst.core.reason import Reason
 from slurm_burst.slurm.types import Job, Node, Reservation
 
@@ -130,7 +131,7 @@ class JobRestricted(Event):
 class JobsFitBudget(Event):
     """These are the jobs on our nodes that have fitted the budgets."""
 
-    restarts: Mapping[int, int]  # by job, in the run that was checked
+    runs: Mapping[int, CheckedRun]
 
 
 @dataclass(frozen=True)
@@ -167,9 +168,24 @@ class NodesRead(Event):
 
 @dataclass(frozen=True)
 class JobEndsRead(Event):
-    """By busy node, when its jobs must have ended."""
+    """By busy node and then by account, when the account's jobs there must have ended."""
 
-    ends: Mapping[str, float]
+    ends: Mapping[str, Mapping[str, float]]
+
+
+@dataclass(frozen=True)
+class JobsChecked(Event):
+    """Every job that had got our nodes by some moment has been checked against the budgets and grants."""
+
+    as_of: float
+
+
+@dataclass(frozen=True)
+class AccountsRead(Event):
+    """By account, its parent. None if the read failed."""
+
+    parents: Mapping[str, str] | None
+    began_at: float
 
 
 @dataclass(frozen=True)
@@ -406,6 +422,7 @@ class TookCharge(Event):
     recipes: Mapping[str, str]
     locations: Sequence[Location]
     may_lack_instances: bool  # the journal is new, behind or incomplete
+    may_lack_checks_until: float = 0.0  # a job that began before then may have fitted without a record
 
 
 @dataclass(frozen=True)
@@ -428,6 +445,13 @@ class LedgerRead(Event):
     last_seen: Mapping[str, float]  # when each was last known to run
     carried: CarriedSpend
     running: Mapping[str, str] = field(default_factory=dict)  # by node, its instance that has not ended
+
+
+@dataclass(frozen=True)
+class GrantSpendRead(Event):
+    """What the grants have spent."""
+
+    spend: GrantSpend
 
 
 @dataclass(frozen=True)

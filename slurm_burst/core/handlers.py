@@ -19,7 +19,7 @@ from slurm_burst.core.jobs import (
 )
 from slurm_burst.core.launches import groups, pending, results
 from slurm_burst.core.moments import shift_moments
-from slurm_burst.core.money import accounting
+from slurm_burst.core.money import accounting, payers
 from slurm_burst.core.money.budget import limits_of
 from slurm_burst.core.nodes import observations, ports, prompts, reservations, stalls
 from slurm_burst.core.planner import Plan
@@ -63,7 +63,7 @@ def _together(kind: type[E], handler: Callable[[Update, Sequence[E]], None]) -> 
 def _follow_config(update: Update, event: on.ConfigLoaded) -> None:
     """The admin may have mended what failed, so the resources that the change touches are tried again."""
     config, earlier = update.config, event.earlier
-    everything = limits_of(config) != limits_of(earlier)
+    everything = limits_of(config) != limits_of(earlier) or config.accounts != earlier.accounts
     changed = [id for id, new in config.resources.items() if everything or new != earlier.resources.get(id)]
     apply(update, [on.RetryOrdered(changed)])
     locations.note_recipes(update)
@@ -94,9 +94,11 @@ HANDLERS = dict(
         _each(on.LaunchGivenUp, pending.give_up),
         # From Slurm.
         _each(on.SlurmAnswered, observations.note_slurm_answered),
-        _each(on.NodesRead, observations.note_silent_nodes),
-        _each(on.JobEndsRead, observations.note_job_ends),
-        _each(on.JobsRead, old_runs.note_last_runs, waiting.count_waiting_jobs),
+        _each(on.NodesRead, observations.note_silent_nodes, payers.follow_instances),
+        _each(on.JobEndsRead, observations.note_job_ends, payers.follow_instances),
+        _each(on.JobsChecked, budget_check.note_review),
+        _each(on.AccountsRead, payers.note_parents),
+        _each(on.JobsRead, old_runs.note_last_runs, waiting.count_waiting_jobs, payers.find_last_jobs),
         _each(
             on.NodesPaired,
             *(retirement.forget_failed_boots, observations.log_reports, ports.forget_probes),
@@ -130,13 +132,14 @@ HANDLERS = dict(
         _each(on.RetryOrdered, backoffs.clear, ports.clear_problems, requeues.retry_now),
         _each(on.RecycleOrdered, tracking.mark_for_recycling),
         # From the daemon itself.
-        _each(on.TookCharge, locations.take_over, observations.begin_recovery),
+        _each(on.TookCharge, locations.take_over, observations.begin_recovery, budget_check.take_over),
         _each(on.JournalOutdated, requeues.forget_all, pending.give_up_all, tracking.forget_nodes),
-        _each(on.ConfigLoaded, _follow_config, budget_check.note_new_limits),
-        _each(on.LedgerRead, accounting.open_ledger, billing.take_over),
+        _each(on.ConfigLoaded, _follow_config, budget_check.note_new_limits, payers.note_new_grants),
+        _each(on.LedgerRead, accounting.open_ledger, billing.take_over, payers.forget_spend),
         _each(on.LifetimesWritten, accounting.record_lifetimes),
+        _each(on.GrantSpendRead, payers.note_spend),
         _each(on.EndsWritten, billing.drop_forgotten),
-        _each(on.ClockStepped, _shift_timers),
+        _each(on.ClockStepped, _shift_timers, payers.forget_spend),
         _each(on.BillingSetBack, billing.set_back),
         _each(
             on.HousekeepingDue,

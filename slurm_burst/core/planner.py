@@ -1,6 +1,6 @@
 """One pass's decisions, from a snapshot alone."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -17,6 +17,7 @@ from slurm_burst.core.jobs.restrictions import Restrictions
 from slurm_burst.core.jobs.taking_back import TakenBack
 from slurm_burst.core.launches import groups, pending
 from slurm_burst.core.launches.batching import LaunchPlanner
+from slurm_burst.core.money.commitments import JobEnds
 from slurm_burst.core.money.grants import Balance
 from slurm_burst.core.nodes import availability, ports, prompts, reservations, stalls
 from slurm_burst.core.reason_formats import with_headline
@@ -33,6 +34,9 @@ class Plan:
     committed: Mapping[str, float]  # by scope with a monthly budget, what this month will add to the spend
     errors: list[Exception]  # faults in our own code
     balances: Sequence[Balance] = ()  # of each account that has a grant
+    job_ends: JobEnds | None = None  # if the jobs were read, and a budget or grant counts them
+    unchecked: Set[int] = frozenset()  # the jobs on our nodes that cannot be judged yet, and so must wait
+    wants_accounts: bool = False  # one of them waits for a read of Slurm's accounts
 
 
 def plan(snapshot: Snapshot) -> Plan:
@@ -59,7 +63,7 @@ def plan(snapshot: Snapshot) -> Plan:
         lambda: pending.follow_launches(snapshot),
         lambda: binding.bind_instances(snapshot),
         lambda: prompts.prompt_slurm(snapshot),
-        lambda: LaunchPlanner(snapshot, supply).plan(taken_back.ids),
+        lambda: LaunchPlanner(snapshot, supply).plan(taken_back.ids | budget_check.lacking_grants),
         lambda: outdated.drain_outdated(snapshot, supply),
         lambda: aliases.requeue_jobs_without_aliases(snapshot),
         lambda: no_requeue.protect_unstarted_jobs(snapshot, decided),
@@ -78,6 +82,10 @@ def plan(snapshot: Snapshot) -> Plan:
         blocked=blocked,
         committed=supply.budget.commitments(),
         errors=[each.error for each in decided if isinstance(each, PlanningError)],
+        balances=supply.budget.balances(),
+        job_ends=supply.job_ends if snapshot.job_index and snapshot.config.checks_jobs else None,
+        unchecked=budget_check.unchecked,
+        wants_accounts=budget_check.wants_accounts,
     )
 
 

@@ -25,6 +25,8 @@ _ROOM_FOR_CAUSES = 520
 _FORMATS: dict[str, tuple[Callable[[Any], str], str]] = {
     "": (str, "(private)"),
     "amount": ("{:g}".format, "(private)"),
+    "of": (" of {:.10g}".format, ""),
+    "account": (lambda name: f"account {name}" if name else "jobs without an account", "its account"),
     "span": (span, "some time"),
     "instances": (lambda count: counted(count, "instance"), "instances"),
     "jobs": (lambda count: counted(count, "job"), "jobs"),

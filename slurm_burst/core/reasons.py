@@ -109,7 +109,7 @@ BOOTS_KEEP_FAILING = Code(
 
 NO_PRICE = Code(
     "no-price",
-    "{source}: a budget needs a price for {type}; set price_per_hour",
+    "{source}: a budget or grant needs a price for {type}; set price_per_hour",
     "source type",
     "set the source's price_per_hour, or list the type in price_table",
 )
@@ -143,6 +143,59 @@ NO_JOB_FITS_BUDGET = Code(
     "it starts if other jobs end early, next month, or when an admin raises budget.per_month",
 )
 BUDGET_SPENT = Code("budget-spent", "the month's budget is spent or committed", advice=MONTHLY_BUDGET.advice)
+_SEE_BALANCE = "`slurm-burst balance` shows what is left"
+_OTHER_ACCOUNT = "submit it with another --account, or have an admin change `accounts`"
+NO_GRANT = Code("no-grant", "there is no grant for {account:account} to use cloud nodes", "", _OTHER_ACCOUNT)
+GRANT_NOT_BEGUN = Code(
+    "grant-not-begun", "the grant for {account:account} begins on {day} (UTC)", "day", _OTHER_ACCOUNT
+)
+GRANT_ENDED = Code(
+    "grant-ended", "the grant for {account:account} ended on {day} (UTC)", "day", _OTHER_ACCOUNT
+)
+GRANT_ENDS_FIRST = Code(
+    "grant-ends-first",
+    "its nodes would outlast the grant for {account:account}, which ends on {day} (UTC)",
+    "day",
+    _OTHER_ACCOUNT,
+)
+OVER_GRANT = Code(
+    "over-grant",
+    "a launch would exceed the grant{limit:of} for {account:account}, counting each job up to its time limit",
+    advice=f"a shorter --time may fit; {_SEE_BALANCE}",
+)
+_SHORTEN = "`scontrol update JobId=JOB TimeLimit=TIME` shortens it"
+JOB_OVER_GRANT = Code(
+    "job-over-grant",
+    "its time limit would exceed the grant{limit:of} for {account:account}; --time={time} would fit",
+    "time",
+    f"{_SHORTEN}; {_SEE_BALANCE}",
+)
+JOB_OUTLASTS_GRANT = Code(
+    "job-outlasts-grant",
+    "it could outlast the grant for {account:account}, which ends on {day} (UTC); --time={time} would fit",
+    "day time",
+    _SHORTEN,
+)
+NO_JOB_FITS_GRANT = Code(
+    "no-job-fits-grant",
+    "the grant{limit:of} for {account:account} is spent or committed to other jobs",
+    advice=f"it starts if the account's other jobs end early, or the grant is renewed; {_SEE_BALANCE}",
+)
+GRANT_SPENT = Code("grant-spent", "the grant that pays for its idle time is spent or committed")
+ACCOUNTS_UNREAD = Code(
+    "accounts-unread",
+    "cannot read Slurm's accounts, so jobs of new ones wait: {error}",
+    "error",
+    "check that slurmdbd runs",
+)
+GRANT_SPEND_UNREAD = Code("grant-spend-unread", "cannot read what the grants have spent: {error}", "error")
+# What a job is told when it is kept off our nodes for money.
+JOB_DOES_NOT_FIT = frozenset(
+    {
+        *(JOB_OVER_BUDGET, NO_JOB_FITS_BUDGET, NO_GRANT, GRANT_NOT_BEGUN, GRANT_ENDED, GRANT_ENDS_FIRST),
+        *(JOB_OVER_GRANT, JOB_OUTLASTS_GRANT, NO_JOB_FITS_GRANT),
+    }
+)
 GRANT_RUNNING_OUT = Code(
     "grant-running-out", "account {account} has spent {percent}% of its grant of {limit:amount}"
 )

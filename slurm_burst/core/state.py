@@ -9,6 +9,7 @@ from slurm_burst.core.instances.record import Instances
 from slurm_burst.core.jobs.record import Jobs
 from slurm_burst.core.launches.record import Launches
 from slurm_burst.core.money.ledger import Ledger
+from slurm_burst.core.money.record import Money
 from slurm_burst.core.nodes.record import Nodes
 
 
@@ -21,11 +22,12 @@ class State:
     capacity: Capacity = field(default_factory=Capacity)
     jobs: Jobs = field(default_factory=Jobs)
     nodes: Nodes = field(default_factory=Nodes)
+    money: Money = field(default_factory=Money)
     ledger: Ledger = field(default_factory=Ledger, compare=False)
 
     @property
-    def subjects(self) -> tuple[Instances, Launches, Capacity, Jobs, Nodes]:
-        return self.instances, self.launches, self.capacity, self.jobs, self.nodes
+    def subjects(self) -> tuple[Instances, Launches, Capacity, Jobs, Nodes, Money]:
+        return self.instances, self.launches, self.capacity, self.jobs, self.nodes, self.money
 
     def frozen(self) -> "State":
         """A copy whose collections refuse changes. Its ledger is empty: a snapshot has the spend instead."""

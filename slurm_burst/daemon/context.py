@@ -1,6 +1,8 @@
 """What the daemon's parts share, and all that they touch outside the process."""
 
+import sqlite3
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Protocol, TypeVar
 
@@ -15,6 +17,7 @@ from slurm_burst.core.state import State
 from slurm_burst.core.update import LogEntry, Update
 from slurm_burst.daemon.clock import Clock
 from slurm_burst.daemon.problems import Problems
+from slurm_burst.journal.corrections import Correction
 from slurm_burst.journal.events import LoggedEvent
 from slurm_burst.journal.shared import SharedStore
 from slurm_burst.journal.store import Journal
@@ -44,6 +47,8 @@ class Ports:
     backend: Callable[[Location, OwnerTags], Backend]  # called in the background, and may be slow
     shared: Callable[[Mapping[str, str]], SharedStore]  # given Slurm's settings
     journal: Journal
+    read_journal: Callable[[], AbstractContextManager[sqlite3.Connection]]  # as saved; in the background
+    read_corrections: Callable[[Mapping[str, str]], Sequence[Correction]]  # given Slurm's settings; likewise
     runner: Runner
     clock: Callable[[], float]
     steady_clock: Callable[[], float]  # is never stepped

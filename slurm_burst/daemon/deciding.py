@@ -5,11 +5,10 @@ from collections.abc import Callable, Iterable, Sequence, Set
 from contextlib import suppress
 from dataclasses import replace
 
-from slurm_burst.core import events
 from slurm_burst.core.jobs import coverage
 from slurm_burst.core.jobs.index import JobIndex, JobsNeeded
 from slurm_burst.core.jobs.interim import moves_a_job, plan_meanwhile
-from slurm_burst.core.money.commitments import job_ends, needs_fresh_job_ends
+from slurm_burst.core.money.commitments import needs_fresh_job_ends
 from slurm_burst.core.planner import plan
 from slurm_burst.core.snapshot import Snapshot
 from slurm_burst.daemon.context import Context
@@ -28,26 +27,34 @@ class Decider:
         self.next_read = math.inf  # when a read of the queue that the last pass wanted may begin
         self._resumed: dict[int, None] = {}  # the jobs that resume hooks have named since the last read
         self._states: object = None  # of the nodes and instances, at the last pass that lacked jobs
+        self._cpus_seen: dict[str, int] = {}  # by node, the allocated CPUs whose jobs have been read
 
     def expect(self, jobs: Iterable[int]) -> None:
         self._resumed |= dict.fromkeys(jobs)
 
     def decide_patiently(self, snapshot: Snapshot) -> Pass:
         """For a command, which can wait for the queue."""
-        if not (snapshot.review_jobs or needs_fresh_job_ends(snapshot)):
+        if not (snapshot.review_jobs or needs_fresh_job_ends(snapshot, {})):
             with suppress(JobsNeeded):
                 return self._plan(snapshot)
         return self._plan(replace(snapshot, job_index=JobIndex(self.reader.read_now(snapshot))))
 
     def decide(self, snapshot: Snapshot, calm_for: float) -> Pass:
         """A review that cannot have the queue at once is left to the pass that gets it."""
+        done, seen = self._decide(snapshot, calm_for), self._cpus_seen
+        cpus = {name: node.allocated_cpus for name, node in done.snapshot.nodes.items() if node.busy}
+        has_read = done.plan.job_ends is not None and not done.plan.unchecked
+        self._cpus_seen = cpus if has_read else {name: min(cpus[name], seen.get(name, 0)) for name in cpus}
+        return done
+
+    def _decide(self, snapshot: Snapshot, calm_for: float) -> Pass:
         reader, self.next_read = self.reader, math.inf
         if read := reader.take():
             return self._with_queue(snapshot, read)
         if snapshot.review_jobs and (done := self._with_new_queue(snapshot, calm_for)):
             return done
         snapshot = replace(snapshot, review_jobs=False)
-        if not needs_fresh_job_ends(snapshot):
+        if not needs_fresh_job_ends(snapshot, self._cpus_seen):
             with suppress(JobsNeeded):
                 return self._plan(snapshot)
         if not reader.queue_is_long and (done := self._with_new_queue(snapshot, calm_for)):
@@ -131,11 +138,7 @@ class Decider:
         return JobIndex(jobs, asked, coverage.nodes_with_unknown_jobs(snapshot, jobs.values()))
 
     def _plan(self, snapshot: Snapshot) -> Pass:
-        context = self._context
-        if snapshot.job_index and (snapshot.review_jobs or needs_fresh_job_ends(snapshot)):
-            context.apply(events.JobEndsRead(job_ends(snapshot)))
-            snapshot = replace(snapshot, state=context.state.frozen())
-        return Pass(snapshot, plan(snapshot), context.now - snapshot.now, snapshot.now, snapshot.nodes)
+        return Pass(snapshot, plan(snapshot), self._context.now - snapshot.now, snapshot.now, snapshot.nodes)
 
     def _meanwhile(self, snapshot: Snapshot) -> Pass:
         snapshot = replace(snapshot, review_jobs=False)

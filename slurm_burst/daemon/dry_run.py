@@ -28,9 +28,11 @@ def plan_without_acting(config: Config, config_path: str) -> tuple[Engine, Pass]
         raise BurstError(
             blocked.message() if blocked else "the other controller is in charge; run this there"
         )
-    # Offerings and listings first; then prices, health and the instances that a listing left out.
+    engine.grants.trust_journal()
+    # Offerings, listings and accounts first; then prices, health, spend and what a listing left out.
     for _ in range(2):
         engine.poller.poll()
+        engine.grants.poll()
         while threads.pending:
             answered.wait()
             answered.clear()

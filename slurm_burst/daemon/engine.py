@@ -9,6 +9,7 @@ from typing import Literal
 from slurm_burst.config.model import Config
 from slurm_burst.core import events, reasons
 from slurm_burst.core.effects import RequeueJob, SetComment
+from slurm_burst.core.jobs.budget_check import sees_every_instance
 from slurm_burst.core.jobs.comments import COMMENTS_PER_PASS
 from slurm_burst.core.moments import shifted
 from slurm_burst.core.money.ledger import CarriedSpend
@@ -21,6 +22,7 @@ from slurm_burst.daemon.context import Context, Ports
 from slurm_burst.daemon.deciding import Decider
 from slurm_burst.daemon.executor import execute
 from slurm_burst.daemon.failover import Failover
+from slurm_burst.daemon.grant_reader import GrantReader
 from slurm_burst.daemon.passes import Pass
 from slurm_burst.daemon.pollers import CloudPoller
 from slurm_burst.daemon.port_probes import PortProber
@@ -49,6 +51,7 @@ class Engine:
         self.context = Context(ports, config, state)
         self.poller = CloudPoller(self.context)
         self.decider = Decider(self.context)
+        self.grants = GrantReader(self.context)
         self._prober = PortProber(self.context)
         self.role: Role = "starting"
         self.last: Pass | None = None
@@ -79,6 +82,8 @@ class Engine:
         context.apply(events.ConfigLoaded(earlier))
         context.problems.forget_all()
         self._reservations_at = -math.inf
+        if config.checks_jobs:
+            self._review_wanted_at = context.now
         self.poller.refresh()
         context.needs_pass = True
 
@@ -99,6 +104,8 @@ class Engine:
                 self._next_pass = context.now + _RETRY
             self._save()
         next_read = self.poller.poll() if self._failover else math.inf
+        if self.role == "active":
+            next_read = min(next_read, self.grants.poll())
         return context.now if context.needs_pass else min(self._next_pass, next_read)
 
     def take_charge(self) -> bool:
@@ -170,6 +177,10 @@ class Engine:
 
     def _note_jobs(self, done: Pass) -> None:
         context, snapshot = self.context, done.snapshot
+        if done.plan.job_ends is not None:
+            context.apply(events.JobEndsRead(done.plan.job_ends))
+            if snapshot.review_jobs and not done.plan.unchecked and sees_every_instance(snapshot):
+                context.apply(events.JobsChecked(done.jobs_as_of))
         if index := snapshot.job_index:
             unread = {id: run for id, run in context.state.jobs.last_runs.items() if not index.knows(id)}
             context.apply(events.JobsRead({**unread, **index.by_id}, index.is_queue))
@@ -205,8 +216,9 @@ class Engine:
         self._tidy()
         for listener in self.on_pass:
             listener(done)
+        self.grants.note(done)
         reader, rest = self.decider.reader, passes.rest_after(context, done, context.now - self._acted_at)
-        if self._review_wanted_at > self._reviewed_at and not reader.is_reading:
+        if (self._review_wanted_at > self._reviewed_at or self.grants.needs_queue) and not reader.is_reading:
             rest = min(rest, 1)
         self._next_pass = min(context.now + rest, self.decider.next_read)
 
@@ -236,6 +248,8 @@ class Engine:
             read_seconds=self.decider.reader.usual_seconds,
             min_job_age=float(shown[0]) if shown else math.inf,
         )
+        if self.grants.needs_queue:
+            interval = min(interval, 1)
         return self._review_wanted_at > self._reviewed_at or now - self._reviewed_at >= interval
 
     def _config_read_at(self) -> str:
@@ -280,6 +294,7 @@ class Engine:
         self._controller_hosts = hosts
         if not self._failover:
             self._failover = Failover(self.context, store)
+            self.grants.start_over()
             self._reservations_at = -math.inf
             self.poller.refresh()
 
@@ -291,6 +306,7 @@ class Engine:
         self._next_pass = self._reviewed_at = self._tidied_at = self._reservations_at = -math.inf
         self._review_wanted_at = -math.inf
         self.decider.reader.drop()
+        self.grants.start_over()
         self._acted_at, self._answered_at = self._acted_at + seconds, self._answered_at + seconds
         self._took_over_at = shifted(self._took_over_at, seconds)
         self.poller.refresh()
@@ -320,10 +336,11 @@ class Engine:
             self._failover.ledger.keep_unshared(force=last)
         try:
             journal.save(context.state)
-            context.problems.report("journal", None)
+            context.problems.report(failover.JOURNAL, None)
+            self.grants.note_save()
         except JournalError as error:
             # Work goes on: every instance carries its tags, so none can be lost for want of a record.
-            context.problems.report("journal", reasons.JOURNAL_ERROR(error=str(error)))
+            context.problems.report(failover.JOURNAL, reasons.JOURNAL_ERROR(error=str(error)))
         if journal.damage:
             context.log(LogEntry("journal", reasons.JOURNAL_ERROR(error=journal.damage), "error"))
             journal.damage = ""

@@ -10,6 +10,7 @@ from slurm_burst.daemon.ledger_keeper import CHECKPOINT_INTERVAL, LedgerKeeper
 from slurm_burst.journal.shared import Shared, SharedError, SharedStore
 
 SUBJECT = "StateSaveLocation"
+JOURNAL = "journal"  # the subject of a problem in saving it
 _BEHIND = "-behind"
 
 
@@ -23,7 +24,12 @@ class Failover:
         self.ledger = LedgerKeeper(context, store, shared)
         context.owner_tags = owner_tags
         may_lack_instances = shared.journal not in ("", journal.id) or journal.has_gaps
-        context.apply(events.TookCharge(shared.paused, shared.recipes, shared.locations, may_lack_instances))
+        # A journal from a backup lacks later checks, and a power cut may take the last ones. The steady clock
+        # counts from the host's boot.
+        lost_until = max(shared.saved_at - CHECKPOINT_INTERVAL, context.now - context.ports.steady_clock())
+        context.apply(
+            events.TookCharge(shared.paused, shared.recipes, shared.locations, may_lack_instances, lost_until)
+        )
         journal.has_gaps = False
         if shared.journal not in ("", journal.id, journal.id + _BEHIND):
             context.apply(events.JournalOutdated())
@@ -36,10 +42,11 @@ class Failover:
     def checkpoint(self, force: bool = False) -> None:
         """Saves what the next daemon needs: at once if it has changed, and the times once a minute."""
         context, capacity, saved = self._context, self._context.state.capacity, self._saved
+        is_behind = capacity.uncounted_locations or JOURNAL in context.problems.current
         shared = replace(
             saved,
             # Until the journal has caught up, a restart must not take it to know all.
-            journal=context.ports.journal.id + (_BEHIND if capacity.uncounted_locations else ""),
+            journal=context.ports.journal.id + (_BEHIND if is_behind else ""),
             paused=capacity.paused,
             locations=tuple(sorted(capacity.used_locations)),
             recipes=dict(capacity.recipes),

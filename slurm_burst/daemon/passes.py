@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 from slurm_burst.core.instances.pairing import InstanceState
 from slurm_burst.core.instances.record import Lifecycle
-from slurm_burst.core.money.budget import has_monthly_limit
 from slurm_burst.core.nodes.availability import may_seem_unavailable
 from slurm_burst.core.nodes.states import NodeState
 from slurm_burst.core.planner import Plan
@@ -52,7 +51,8 @@ def rest_after(context: Context, done: Pass, calm_for: float) -> float:
         # A job starts only when a pass has seen its nodes up.
         return max(_QUICKEST, min(_QUICK, 10 * done.seconds), 2 * done.seconds)
     requeues, paced = state.jobs.requeues.values(), _PACE * interval * done.seconds
-    is_moving = state.launches.records or done.lacks_jobs or any(not each.is_settled for each in requeues)
+    is_waiting = state.launches.records or done.lacks_jobs or done.plan.unchecked
+    is_moving = is_waiting or any(not each.is_settled for each in requeues)
     if (requeues or done.plan.blocked) and not is_moving:
         # Nothing changes before the next try, unless a hook or a cloud's answer brings on a pass.
         tries = [*(r.retry_at for r in requeues), *(b.reason.retry_at for b in done.plan.blocked.values())]
@@ -75,9 +75,9 @@ def review_interval(
     interval, state = context.config.sync.interval, context.state
     usual = min(_REVIEW_INTERVAL, 6 * interval)
     paced = min(_PACE * interval * read_seconds, _LONGEST_REVIEW_INTERVAL)
-    has_new_runs = state.instances.records or acted_since_review
-    if state.instances.records and has_monthly_limit(context.config):
-        paced = min(paced, usual)  # a job that got past the gate is checked only in its first minute
+    has_new_runs = state.instances.records or state.money.unbooked or acted_since_review
+    if state.instances.records and context.config.checks_jobs:
+        paced = min(paced, usual)  # a job may have got past the gate
     elif has_new_runs:
         paced = min(paced, max(usual, 0.8 * min_job_age))  # `cost` must see a job before Slurm forgets it
     if last and last.plan.blocked:
@@ -110,6 +110,8 @@ def leaves_nothing_to_do(context: Context, done: Pass) -> bool:
     return not (
         done.decisions
         or done.lacks_jobs
+        or done.plan.unchecked
+        or state.money.unbooked
         or state.launches.records
         or state.launches.groups
         or state.jobs.requeues

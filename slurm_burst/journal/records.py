@@ -14,7 +14,7 @@ from pydantic import TypeAdapter
 from slurm_burst.backends.types import Cause, Health, Instance, Lack, Location, Offering, Refusal, Status
 from slurm_burst.core.capacity.record import Backoff, Breaker, PricedOfferings
 from slurm_burst.core.instances.record import Fault, InstanceRecord, Lifecycle
-from slurm_burst.core.jobs.record import Losses, LossState, Requeue, RequeueState, Restriction
+from slurm_burst.core.jobs.record import CheckedRun, Losses, LossState, Requeue, RequeueState, Restriction
 from slurm_burst.core.launches.record import Launch, LaunchState
 from slurm_burst.core.reason_formats import from_json, to_json
 from slurm_burst.core.state import State
@@ -210,6 +210,14 @@ class StoredLosses:
 
 
 @dataclass
+class StoredCheckedRun:
+    """A run that has fitted the budgets and grants. The key is its job's id."""
+
+    restarts: int
+    time_limit: float | None
+
+
+@dataclass
 class StoredOfferings:
     """A source's offerings and their prices. The key is the source's."""
 
@@ -377,4 +385,13 @@ CODECS: dict[str, Codec[Any, Any]] = {
         int,
     ),
     "shielded": Codec(lambda s: s.jobs.made_requeueable, float, float, float, int),
+    "checked": Codec(
+        lambda s: s.jobs.checked,
+        StoredCheckedRun,
+        lambda run: convert(run, StoredCheckedRun),
+        lambda stored: convert(stored, CheckedRun),
+        int,
+    ),
+    "unchecked_since": Codec(lambda s: s.jobs.unchecked_since, float, float, float),
+    "parents": Codec(lambda s: s.money.parents, str, str, str),
 }

@@ -1,5 +1,6 @@
 """A controller host with its daemon, and the ports through which each of the daemon's effects passes."""
 
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 
@@ -11,7 +12,7 @@ from slurm_burst.journal.store import Journal
 from slurm_burst.slurm.types import SlurmError
 from tests.sim.promises import OWNER
 
-_READS = ("nodes", "jobs", "settings", "aliases_lost_at", "reservations", "excluded_nodes")
+_READS = ("nodes", "jobs", "settings", "aliases_lost_at", "reservations", "excluded_nodes", "account_parents")
 
 
 class Host:
@@ -32,6 +33,8 @@ class Host:
             backend=lambda location, owner_tags: sim.backend(location),
             shared=lambda settings: sim.shared,
             journal=_Journal(self),
+            read_journal=lambda: nullcontext(self.journal.query(lambda db: db)),
+            read_corrections=lambda settings: list(sim.corrections),
             runner=self,
             clock=sim.wall_clock,
             steady_clock=sim.clock,
@@ -43,6 +46,7 @@ class Host:
         )
         self.engine, self.step_at = Engine(ports, sim.config, self.journal.load()), sim.now
         self.engine.on_pass.append(RunRecorder(self.engine.context).note)
+        sim.on_daemon_start(self)
         for request in self.spool:
             self._deliver(request)
 
@@ -148,7 +152,7 @@ class _Controller:
 
     def _by_host_clock(self, name, result):
         error = self._sim.clock_error
-        fields = {"nodes": ("reason_at",), "jobs": ("submitted_at", "started_at")}.get(name)
+        fields = {"nodes": ("reason_at",), "jobs": ("submitted_at", "started_at", "ends_at")}.get(name)
         if error and fields:
             return {
                 key: replace(each, **{f: getattr(each, f) + error for f in fields if getattr(each, f)})

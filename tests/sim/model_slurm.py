@@ -67,6 +67,14 @@ class ModelJob:
     cut_off: tuple = ()  # those of them that the order to kill it did not reach
     submitted_at: float = 0.0  # or requeued
     leaving: list = field(default_factory=list)  # nodes that have not answered the order to kill it
+    account: str = ""
+    spare_time: float = 60  # by which its time limit is longer than it runs
+    ended_on: tuple = ()  # squeue goes on showing a finished job's nodes
+    ended_at: float = 0.0
+
+    @property
+    def time_limit(self):
+        return self.seconds + self.spare_time
 
 
 class ModelSlurm:
@@ -81,6 +89,7 @@ class ModelSlurm:
         for node in nodes:
             node.address = node.hostname = node.name
         self.job = {}
+        self.parents = {}  # by account; None while slurmdbd is down
         self.restarted_at = 0.0
         self.waiting_reason = "Resources"
         self.refusal = "Low RealMemory"  # of a registration
@@ -128,6 +137,11 @@ class ModelSlurm:
     def aliases_lost_at(self):
         return 0.0 if self.modern else self.restarted_at
 
+    def account_parents(self):
+        if self.parents is None:
+            raise SlurmError("Problem talking to the database")
+        return dict(self.parents)
+
     def nodes(self):
         return {name: self._shown(node) for name, node in self.node.items()}
 
@@ -150,10 +164,16 @@ class ModelSlurm:
         return {
             id: Job(
                 *(id, "COMPLETING" if job.leaving else job.state),
-                *(job.nodes or tuple(node.name for node in job.leaving), (job.partition,), id),
+                *(
+                    job.nodes or tuple(node.name for node in job.leaving) or job.ended_on,
+                    (job.partition,),
+                    id,
+                ),
                 requeue=job.requeue,
                 restarts=job.restarts,
-                time_limit=job.seconds + 60,
+                account=job.account,
+                time_limit=job.time_limit,
+                ends_at=job.ended_at,
                 submitted_at=job.submitted_at,
                 started_at=job.eligible_at if job.state == "PENDING" else job.started_at,
                 reason=self._reason(job),
@@ -430,4 +450,6 @@ class ModelSlurm:
             node.busy_at = self.clock()
             if job.state == "RUNNING" and not node.down and not self._answers(node):
                 job.leaving.append(node)
+        if state != "PENDING":
+            job.ended_on, job.ended_at = job.nodes, self.clock()
         job.state, job.nodes = state, ()

@@ -46,7 +46,9 @@ class Promises:
     def requeueing(self, jobs):
         for job in (self.slurm.job[each.id] for each in jobs):
             # The simulation has no gate by default, so a job that the budget cannot pay for starts first.
-            is_new = self.sim.config.budget.per_month and self.sim.now - job.started_at <= 61
+            is_new = (
+                self.sim.config.checks_jobs and self.sim.now - max(job.started_at, self.sim.helpless_at) <= 61
+            )
             require(job.state != "RUNNING" or is_new, f"7: job {job.id} is requeued while it runs")
 
     def lifting(self, jobs, delay):

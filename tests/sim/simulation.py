@@ -77,6 +77,8 @@ class Simulation:
         self.shared = SharedInMemory(self)
         self.bill = Bill(self)
         self.clock_error = 0.0  # of the controllers' clocks
+        self.corrections = []
+        self.on_daemon_start = lambda host: None
         self.events = []
         self.tracebacks = []
         self.releases_held_jobs = False  # as their users would

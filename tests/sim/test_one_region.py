@@ -4,7 +4,7 @@ from random import Random
 
 import pytest
 
-from slurm_burst.daemon.requests import Request
+from tests.sim.model_gate import ModelGate
 from tests.sim.test_stories import DAY, EVERY_POOL, cluster, source
 
 
@@ -17,21 +17,7 @@ def two_regions(east, west, static=0, **settings):
 
 
 def with_gate(sim):
-    """Each job stays CONFIGURING until a pass has seen it at the gate."""
-    seen, woken = set(), set()
-
-    def waiting():
-        return [job for job in sim.slurm.job.values() if job.state == "CONFIGURING"]
-
-    def lets_through(job):
-        if (job.id, job.restarts) not in woken:
-            woken.add((job.id, job.restarts))
-            sim.host.request(Request("resume", sim.now, ""))
-        return (job.id, job.restarts) in seen
-
-    sim.engine.at_gate = lambda: [job.nodes for job in waiting()]
-    sim.engine.on_pass.append(lambda done: seen.update((job.id, job.restarts) for job in waiting()))
-    sim.slurm.gate = lets_through
+    ModelGate(sim)
     return sim
 
 

@@ -78,7 +78,14 @@ def test_only_a_subjects_own_package_changes_its_state(monkeypatch):
         monkeypatch.setattr(subject.type, "__setattr__", set_attribute)
     for seed in SEEDS:
         Simulation(seed).run()
-    assert {subject for subject, _ in writers} == {"instances", "launches", "capacity", "jobs", "nodes"}
+    assert {subject for subject, _ in writers} == {
+        "instances",
+        "launches",
+        "capacity",
+        "jobs",
+        "nodes",
+        "money",
+    }
     others = {
         "/".join(Path(file).parts[-2:]) for subject, file in writers if Path(file).parent.name != subject
     }

@@ -11,7 +11,13 @@ from slurm_burst.core import reasons
 from slurm_burst.core.capacity.backoffs import reason_for
 from slurm_burst.core.capacity.record import backoff_key
 from slurm_burst.core.money.budget import Commitment
-from slurm_burst.core.money.commitments import budget_of, is_spend_unknown
+from slurm_burst.core.money.commitments import (
+    budget_of,
+    commit_to_budgets,
+    commit_to_grants,
+    is_spend_unknown,
+    job_ends,
+)
 from slurm_burst.core.reason import Reason
 from slurm_burst.core.snapshot import Snapshot
 
@@ -80,8 +86,12 @@ class Supply:
     def __init__(self, snapshot: Snapshot) -> None:
         self._snapshot, self._capacity = snapshot, snapshot.state.capacity
         self._offers: dict[tuple[str, int], Offer | Blocker] = {}
+        self._launch_prices: dict[str, float] = {}
         self.budget = budget_of(snapshot)
         self.spend_is_unknown = is_spend_unknown(snapshot)
+        self.job_ends = job_ends(snapshot)  # each job that fits in this pass is added
+        commit_to_budgets(snapshot, self.budget, self.job_ends)
+        commit_to_grants(snapshot, self.budget, self.job_ends, self.launch_price)
 
     def blockers(self) -> dict[str, Blocker]:
         """By resource, what stands in the way of even one more node."""
@@ -122,6 +132,30 @@ class Supply:
         breaker = self._capacity.breakers.get(resource.id)
         return bool(breaker and 0 < breaker.until <= self._snapshot.now and not self._capacity.paused)
 
+    def offers(self, resource: Resource) -> list[Offer]:
+        """What its sources have for one instance."""
+        offers = (self.offer(source, 1) for source in resource.sources)
+        return [offer for offer in offers if isinstance(offer, Offer)]
+
+    def launch_price(self, resource: Resource) -> float:
+        """That of the cheapest source that could launch now, or else of the cheapest that is known."""
+        if resource.id not in self._launch_prices:
+            known = (self._capacity.offerings.get(source.key) for source in resource.sources)
+            prices = [offer.price or 0 for offer in self.offers(resource)] or [
+                price for each in known if each for price in each.prices if price is not None
+            ]
+            self._launch_prices[resource.id] = min(prices, default=0)
+        return self._launch_prices[resource.id]
+
+    def added_by_launch(self, resource: Resource, node: str, price: float, until: float) -> list[Commitment]:
+        """What an instance for the node commits. Its jobs' grants have committed `launch_price` already."""
+        budget, surcharge = self.budget, price - self.launch_price(resource)
+        extra = budget.time_beyond_jobs(resource, booted=False, is_static=node in resource.static_names)
+        return [Commitment(resource.queue, price, budget.end_of(resource, node, until))] + [
+            Commitment(resource.queue, surcharge, end + extra, grant=grant)
+            for grant, end in budget.by_grant(self.job_ends.get(node, {})).items()
+        ]
+
     def offer(self, source: Source, size: int, until: float = 0.0) -> Offer | Blocker:
         """What the source has for `size` instances in one zone, which are needed until `until`."""
         if (source.key, size) not in self._offers:
@@ -137,7 +171,7 @@ class Supply:
         now, known = self._snapshot.now, self._capacity.offerings.get(source.key)
         if blocker := self._backoff(source, None, size):
             return blocker
-        has_budget = self.budget.covers(source.queue)
+        has_budget = self.budget.covers(source.queue) or self._snapshot.config.accounts is not None
         if not known or (has_budget and (self.spend_is_unknown or not known.priced)):
             return READING_CLOUD
         if has_budget and (uncounted := self._capacity.uncounted_locations):

@@ -10,6 +10,7 @@ from slurm_burst.core.decisions import Decision, for_each
 from slurm_burst.core.effects import SetNodeState
 from slurm_burst.core.instances.fitting import fitting_source
 from slurm_burst.core.instances.pairing import InstanceState, NodeWithInstance
+from slurm_burst.core.money.commitments import with_idle_nodes
 from slurm_burst.core.nodes.states import NodeState
 from slurm_burst.core.reason import Reason
 from slurm_burst.core.snapshot import Snapshot
@@ -20,6 +21,7 @@ def drain_outdated(snapshot: Snapshot, supply: Supply) -> Iterator[Decision]:
     queues = () if supply.spend_is_unknown else snapshot.config.queues
     spent = {name for name in queues if supply.budget.is_spent(name)}
     committed = {name for name in queues if supply.budget.is_spent(name, with_commitments=True)}
+    payers = with_idle_nodes(snapshot, {}) if queues and supply.budget.knows_grants else {}
 
     def drain(pair: NodeWithInstance) -> Iterator[Decision]:
         if pair.node_state is NodeState.UP and not pair.node.out_of_service:
@@ -27,7 +29,10 @@ def drain_outdated(snapshot: Snapshot, supply: Supply) -> Iterator[Decision]:
             is_spare = not pair.node.busy and not (
                 pair.resource and pair.node.name in pair.resource.static_names
             )
-            if reason := _why_outdated(snapshot, pair, regions, committed if is_spare else spent):
+            reason = _why_outdated(snapshot, pair, regions, committed if is_spare else spent)
+            if is_spare and any(map(supply.budget.has_nothing_left, payers.get(pair.node.name, ()))):
+                reason = reason or reasons.GRANT_SPENT()
+            if reason:
                 yield SetNodeState(pair.node.name, "DRAIN", reason, snapshot.slurm_text(reason))
 
     yield from for_each(

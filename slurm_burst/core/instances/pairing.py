@@ -32,6 +32,15 @@ class NodeWithInstance(NamedTuple):
     node_state: NodeState
     instance_state: InstanceState
 
+    @property
+    def instance(self) -> InstanceRecord | None:
+        """The record, unless its instance is retired and so will serve no job."""
+        return self.record if self.record and not self.record.is_retired else None
+
+    @property
+    def has_instance(self) -> bool:
+        return self.instance is not None
+
 
 def pair_up(
     nodes: Mapping[str, Node], records: Mapping[str, InstanceRecord], config: Config

@@ -1,24 +1,30 @@
-"""Checks each job that Slurm places on our nodes against the monthly budgets, before it starts.
+"""Checks each job that Slurm places on our nodes against the monthly budgets and the grants.
 
-A job on nodes that are up needs no launch, but it keeps their instances running until its time limit.
-`restrictions.py` looks after a job that does not fit.
+A job on nodes that are up needs no launch, but it keeps their instances running until its time limit. It is
+checked at the gate, or as soon as it is seen if it got past that. `restrictions.py` looks after a job that
+does not fit.
 """
 
+import hashlib
 from collections.abc import Iterator
 from dataclasses import replace
 
+from slurm_burst.config.model import Config
 from slurm_burst.core.capacity.supply import Supply
 from slurm_burst.core.decisions import Decision, for_each
-from slurm_burst.core.events import ConfigLoaded, JobEndsRead, JobsFitBudget
-from slurm_burst.core.jobs.costs import JobCosts, has_instance
+from slurm_burst.core.events import ConfigLoaded, JobEndsRead, JobsChecked, JobsFitBudget, TookCharge
+from slurm_burst.core.jobs.costs import JobCosts
 from slurm_burst.core.jobs.index import is_unfinished
-from slurm_burst.core.jobs.record import Restriction
+from slurm_burst.core.jobs.record import CheckedRun, Restriction
 from slurm_burst.core.jobs.taking_back import TakenBack
-from slurm_burst.core.money.budget import has_monthly_limit, limits_of, needed_until
-from slurm_burst.core.money.commitments import is_unchecked, job_ends
+from slurm_burst.core.money.budget import limits_of, needed_until
+from slurm_burst.core.money.commitments import is_unchecked
 from slurm_burst.core.snapshot import Snapshot
 from slurm_burst.core.update import Update
 from slurm_burst.slurm.types import Job
+
+# A job that a review has missed, or has failed to stop, is still checked if it began this shortly before.
+_SECOND_CHANCE = 60
 
 
 class BudgetCheck:
@@ -27,57 +33,107 @@ class BudgetCheck:
     def __init__(self, snapshot: Snapshot, supply: Supply, taken_back: TakenBack) -> None:
         self._snapshot, self._supply, self._taken_back = snapshot, supply, taken_back
         self.costs = JobCosts(snapshot, supply)
-        self._fit: dict[int, int] = {}
+        self._fit: dict[int, CheckedRun] = {}
+        self.unchecked: set[int] = set()  # the jobs that cannot be judged yet
+        self.lacking_grants: set[int] = set()  # those of them whose grants are unknown
+        self.wants_accounts = False
 
     def plan(self) -> Iterator[Decision]:
-        snapshot, known = self._snapshot, self._snapshot.state.jobs.fit_budget
-        if not snapshot.job_index or self._supply.spend_is_unknown or not has_monthly_limit(snapshot.config):
+        snapshot, known = self._snapshot, self._snapshot.state.jobs.checked
+        if not snapshot.job_index or not snapshot.config.checks_jobs:
             return
-        by_node = snapshot.index.active_by_node
-        placed = {job.id: job for name in snapshot.nodes for job in by_node.get(name, ())}
-        self.costs.job_ends = job_ends(snapshot)
-        self._fit = {id: restarts for id, restarts in known.items() if not self._has_ended(id, restarts)}
-        unchecked = (job for job in placed.values() if is_unchecked(snapshot, job))
-        yield from for_each(sorted(unchecked, key=lambda job: (job.started_at, job.id)), self._check)
+        by_node, waiting = snapshot.index.active_by_node, []
+        self._fit = {id: run for id, run in known.items() if not self._has_ended(id, run.restarts)}
+        for job in {job.id: job for name in snapshot.nodes for job in by_node.get(name, ())}.values():
+            if is_unchecked(snapshot, job):
+                waiting.append(job)
+            elif job.id not in self._fit:
+                self._fit[job.id] = CheckedRun(job.restarts, job.time_limit)
+        self.unchecked = {job.id for job in waiting}
+        yield from for_each(sorted(waiting, key=lambda job: (job.started_at, job.id)), self._check)
+        self.unchecked -= self._taken_back.ids
         if self._fit != known:
-            yield from (JobsFitBudget(self._fit), JobEndsRead(self.costs.job_ends))
+            yield from (JobsFitBudget(self._fit), JobEndsRead(self._supply.job_ends))
 
     def _has_ended(self, id: int, restarts: int) -> bool:
         """Whether that run of the job is known to be over. A late read may be older than the run."""
         index = self._snapshot.index
         if job := index.by_id.get(id):
             return job.restarts > restarts or not is_unfinished(job)
-        return index.knows(id) and self._snapshot.state.jobs.fitted_at < index.began_at
+        return index.knows(id) and self._snapshot.state.jobs.checked_changed_at < index.began_at
 
     def _check(self, job: Job) -> Iterator[Decision]:
         snapshot, budget, costs = self._snapshot, self._supply.budget, self.costs
-        # What a launch in flight will cost is known only with its answer.
-        if job.id in self._taken_back.ids or not snapshot.nodes_being_launched.isdisjoint(job.nodes):
+        if job.id in self._taken_back.ids:
+            return
+        if not budget.knows_grants or not self._knows_account(job):
+            self.lacking_grants.add(job.id)
             return
         pairs = [snapshot.pairs[name] for name in job.nodes if name in snapshot.pairs]
-        if not all(map(costs.has_price, pairs)):
-            return
-        until = needed_until(snapshot.now, [job])
-        added = [costs.added_on(pair, until) for pair in pairs]
-        if exceeded := budget.exceeded_by(filter(None, added)):
-            tried = {pair.resource.id: pair.resource for pair in pairs if pair.resource}
-            reason = costs.refusal(exceeded, tried.values(), len(job.nodes), until)
-            old = snapshot.state.jobs.restrictions.get(job.id) or Restriction()
-            new = replace(old.within_budget(), over_budget_on=tuple(sorted(tried)), node_count=len(job.nodes))
-            yield from self._taken_back.add(job, reason, new)
-            return
-        for pair, commitment in zip(pairs, added, strict=True):
-            # A node without an instance is committed by its launch, at the price of the source that it gets.
-            if commitment and has_instance(pair):
-                budget.commit(commitment)
-            costs.job_ends[pair.node.name] = max(until, costs.job_ends.get(pair.node.name, 0))
-        self._fit[job.id] = job.restarts
+        tried = {pair.resource.id: pair.resource for pair in pairs if pair.resource}
+        if not (reason := budget.bars(job.account)):
+            # What a launch in flight will cost is known only with its answer.
+            is_launching = not snapshot.nodes_being_launched.isdisjoint(job.nodes)
+            if is_launching or self._supply.spend_is_unknown or not all(map(costs.has_price, pairs)):
+                return
+            until = needed_until(snapshot.now, [job])
+            if not (exceeded := costs.commit(job, pairs, until)):
+                self._fit[job.id] = CheckedRun(job.restarts, job.time_limit)
+                self.unchecked.remove(job.id)
+                return
+            reason = costs.refusal(exceeded, job.account, tried.values(), len(job.nodes), until)
+        old = snapshot.state.jobs.restrictions.get(job.id) or Restriction()
+        new = replace(old.within_budget(), over_budget_on=tuple(sorted(tried)), node_count=len(job.nodes))
+        yield from self._taken_back.add(job, reason, new)
+
+    def _knows_account(self, job: Job) -> bool:
+        """Whether Slurm's accounts were read lately enough. The job's may just have been made or moved."""
+        money, account = self._snapshot.state.money, job.account.lower()
+        if self._snapshot.config.accounts is None or not account:
+            return True
+        if account in money.parents:
+            is_known = self._supply.budget.grants_of(account) or money.parents_asked_at >= job.submitted_at
+        else:
+            has_no_accounting = money.parents_read_at and not money.parents
+            is_known = bool(has_no_accounting) or money.parents_read_at > job.submitted_at
+        self.wants_accounts |= not is_known
+        return bool(is_known)
+
+
+def sees_every_instance(snapshot: Snapshot) -> bool:
+    """Whether Slurm has shown the node of each instance, so that none of their jobs can have been missed."""
+    return all(each.node in snapshot.nodes for each in snapshot.state.instances.records.values() if each.node)
 
 
 def note_jobs(update: Update, event: JobsFitBudget) -> None:
-    update.state.jobs.fit_budget, update.state.jobs.fitted_at = dict(event.restarts), update.now
+    update.state.jobs.checked, update.state.jobs.checked_changed_at = dict(event.runs), update.now
+
+
+def note_review(update: Update, event: JobsChecked) -> None:
+    jobs = update.state.jobs
+    for key, since in jobs.unchecked_since.items():
+        jobs.unchecked_since[key] = max(since, event.as_of - _SECOND_CHANCE)
+
+
+def take_over(update: Update, event: TookCharge) -> None:
+    """Jobs that began while no daemon ran are checked, unless the records of earlier checks may be lost."""
+    _exempt_jobs(update, before=update.now if event.may_lack_instances else event.may_lack_checks_until)
 
 
 def note_new_limits(update: Update, event: ConfigLoaded) -> None:
-    if limits_of(update.config) != limits_of(event.earlier):
-        update.state.jobs.budgets_changed_at = update.now
+    _exempt_jobs(update, before=0.0)
+
+
+def _exempt_jobs(update: Update, before: float) -> None:
+    """If the limits have changed, that goes for every job that has begun."""
+    jobs, key = update.state.jobs, _hash_of_limits(update.config)
+    if update.config.checks_jobs:
+        jobs.unchecked_since = {key: max(before, jobs.unchecked_since.get(key, update.now))}
+    else:
+        jobs.unchecked_since, jobs.checked = {}, {}
+
+
+def _hash_of_limits(config: Config) -> str:
+    monthly = sorted((scope, limits.per_month) for scope, limits in limits_of(config).items())
+    grants = config.accounts and sorted(config.accounts.items())
+    return hashlib.sha256(repr((monthly, grants)).encode()).hexdigest()[:16]

@@ -8,12 +8,20 @@ from functools import cached_property
 
 from slurm_burst.config.model import Resource
 from slurm_burst.core import reasons
-from slurm_burst.core.capacity.supply import Offer, Supply
+from slurm_burst.core.capacity.supply import Supply
 from slurm_burst.core.instances.pairing import NodeWithInstance
 from slurm_burst.core.money.budget import Commitment, needed_until
+from slurm_burst.core.money.commitments import with_idle_nodes
 from slurm_burst.core.reason import Reason
 from slurm_burst.core.snapshot import Snapshot
 from slurm_burst.slurm.types import Job
+
+# For each limit that a job would exceed, what it is told if a shorter time would fit, and if none would.
+_REFUSALS = {
+    reasons.MONTHLY_BUDGET: (reasons.JOB_OVER_BUDGET, reasons.NO_JOB_FITS_BUDGET),
+    reasons.OVER_GRANT: (reasons.JOB_OVER_GRANT, reasons.NO_JOB_FITS_GRANT),
+    reasons.GRANT_ENDS_FIRST: (reasons.JOB_OUTLASTS_GRANT, reasons.GRANT_ENDS_FIRST),
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,27 +29,19 @@ class _Terms:
     """All that decides what one more job costs on a node. Many nodes share the same."""
 
     queue: str
+    resource: str
     per_hour: float
-    paid_until: float  # its instance is committed until then already
     extra_seconds: float  # the boot and the idle time, beyond the job's own
-
-    def added(self, until: float) -> Commitment | None:
-        end = until + self.extra_seconds
-        is_free = not self.per_hour or end <= self.paid_until
-        return None if is_free else Commitment(self.queue, self.per_hour, end, self.paid_until)
+    paid_until: float | None  # by the budgets, already; None if a job adds nothing to them
 
 
 @dataclass(frozen=True)
 class Outlook:
-    """Where a pending job would fit the monthly budgets."""
+    """Where a pending job would fit the monthly budgets and its grants."""
 
     costly_nodes: frozenset[str]  # it would not fit on nodes like these
     other_nodes: int  # the number of the rest
     reason: Reason | None  # if any node is too costly
-
-
-def has_instance(pair: NodeWithInstance) -> bool:
-    return bool(pair.record and not pair.record.is_retired)
 
 
 class JobCosts:
@@ -49,102 +49,169 @@ class JobCosts:
 
     def __init__(self, snapshot: Snapshot, supply: Supply) -> None:
         self._snapshot, self._supply, self._budget = snapshot, supply, supply.budget
-        self.job_ends: dict[str, float] = {}  # by node, of the jobs that have fitted
         self._outlooks: dict[object, Outlook] = {}
-        self._launch_prices: dict[str, float] = {}
-
-    def added_on(self, pair: NodeWithInstance, until: float) -> Commitment | None:
-        """What the node costs beyond its commitment so far, if a job is to have it until then."""
-        terms = self._terms(pair)
-        return terms.added(until) if terms else None
+        self._names: dict[tuple[int, ...], frozenset[str]] = {}
 
     def has_price(self, pair: NodeWithInstance) -> bool:
         """A resource with no offer has no price, and gets no launch either."""
-        return has_instance(pair) or not pair.resource or bool(self._offers(pair.resource))
+        return pair.has_instance or not pair.resource or bool(self._supply.offers(pair.resource))
 
-    def refusal(self, exceeded: Reason, resources: Iterable[Resource], count: int, until: float) -> Reason:
+    def commit(self, job: Job, pairs: Sequence[NodeWithInstance], until: float) -> Reason | None:
+        """Commits the nodes to the job until then, or else returns the limit which that would exceed."""
+        added = [
+            (pair, commitment)
+            for pair in pairs
+            if (terms := self._terms(pair))
+            for commitment in self._added(terms, job.account, 1, until, pair.node.name)
+        ]
+        if exceeded := self._budget.exceeded_by(commitment for _, commitment in added):
+            return exceeded
+        for pair, commitment in added:
+            # A budget counts a node without an instance at its launch, by the source that it then gets.
+            if pair.has_instance or commitment.grant is not None:
+                self._budget.commit(commitment)
+        for pair in pairs:
+            ends = self._supply.job_ends.setdefault(pair.node.name, {})
+            ends[job.account] = max(until, ends.get(job.account, until))
+        return None
+
+    def refusal(
+        self, exceeded: Reason, account: str, resources: Iterable[Resource], count: int, until: float
+    ) -> Reason:
         """The reason for a job's user, with the longest time that fits on `count` nodes of each resource."""
         # It is worked out for new instances, since those that are up may be gone when the user acts on it.
         terms = [self._terms_of_launch(resource) for resource in resources]
-        minutes = min((self._longest(each, count, until) for each in terms), default=0)
-        about = {"limit": exceeded["limit"], "scope": exceeded["scope"]}
+        minutes = min((self._longest(each, account, count, until) for each in terms), default=0)
+        (too_long, nothing_fits), about = _REFUSALS[exceeded.code], dict(exceeded.fields)
         if not minutes:
-            return reasons.NO_JOB_FITS_BUDGET(**about)
+            return nothing_fits(**about)
         # A round figure stays true for longer, and so needs fewer changes to the comments.
         minutes -= minutes % (60 if minutes > 24 * 60 else 10 if minutes > 60 else 1)
-        return reasons.JOB_OVER_BUDGET(**about, time=f"{minutes // 60}:{minutes % 60:02}:00")
+        return too_long(**about, time=f"{minutes // 60}:{minutes % 60:02}:00")
 
     def outlook(self, job: Job, count: int, tried: Sequence[str]) -> Outlook:
         """For a job that needs `count` nodes. The resources that Slurm has `tried` are known to suit it."""
-        key = (job.partitions, job.time_limit, count, tried)
+        payer = job.account if self._snapshot.config.accounts is not None else ""
+        key = (job.partitions, job.time_limit, payer, count, tried)
         if key not in self._outlooks:
             self._outlooks[key] = self._work_out(job, count, tried)
         return self._outlooks[key]
 
     def _work_out(self, job: Job, count: int, tried: Sequence[str]) -> Outlook:
-        config = self._snapshot.config
+        config, account = self._snapshot.config, job.account
         until = needed_until(self._snapshot.now, [replace(job, state="CONFIGURING")])
-        costly, others, exceeded = set[str](), 0, None
-        for (partitions, terms), names in self._nodes_alike.items():
+        barred, own = self._budget.bars(account), self._nodes_paid_by(account)
+        costly, shared, others, exceeded = [], set[str](), 0, None
+        for number, (partitions, terms, names) in enumerate(self._nodes_alike):
             if partitions.isdisjoint(job.partitions):
                 continue
-            if terms and (limit := self._exceeded_on(terms, count, until)):
-                costly.update(names)
-                exceeded = limit
-            else:
+            if not terms or not (limit := barred or self._exceeded_on(terms, account, count, until)):
                 others += len(names)
+                continue
+            # A grant that pays for a node already has less to add there.
+            mine = () if barred else own & names
+            fitting = {name for name in mine if not self._exceeded_on(terms, account, count, until, name)}
+            shared |= fitting
+            if len(fitting) < len(names):
+                costly.append((number, config.resources[terms.resource]))
+                exceeded = limit
         if not exceeded:
-            return Outlook(frozenset(), others, None)
-        refusing = {config.resource_of[name].id for name in costly}
-        resources = [config.resources[id] for id in sorted(refusing)]
+            return Outlook(frozenset(), others + len(shared), None)
+        resources = sorted({each.id: each for _, each in costly}.values(), key=lambda each: each.id)
         suitable = [each for each in resources if each.id in tried] or [
-            min(resources, key=self._launch_price)
+            min(resources, key=self._supply.launch_price)
         ]
-        return Outlook(frozenset(costly), others, self.refusal(exceeded, suitable, count, until))
+        nodes = self._names_in(tuple(number for number, _ in costly))
+        reason = barred or self.refusal(exceeded, account, suitable, count, until)
+        return Outlook(nodes - shared if shared else nodes, others + len(shared), reason)
 
     @cached_property
-    def _nodes_alike(self) -> Mapping[tuple[frozenset[str], _Terms | None], list[str]]:
-        found, pairs = defaultdict(list), self._snapshot.pairs
+    def _nodes_alike(self) -> list[tuple[frozenset[str], _Terms | None, set[str]]]:
+        """The nodes that have the same partitions and terms."""
+        found, pairs = defaultdict(set), self._snapshot.pairs
         for name, node in self._snapshot.all_nodes.items():
-            found[node.partitions, self._terms(pairs[name]) if name in pairs else None].append(name)
+            found[node.partitions, self._terms(pairs[name]) if name in pairs else None].add(name)
+        return [(partitions, terms, names) for (partitions, terms), names in found.items()]
+
+    def _names_in(self, groups: tuple[int, ...]) -> frozenset[str]:
+        """Thousands of accounts may be refused the same thousands of nodes."""
+        if groups not in self._names:
+            self._names[groups] = frozenset().union(*(self._nodes_alike[each][2] for each in groups))
+        return self._names[groups]
+
+    def _nodes_paid_by(self, account: str) -> set[str]:
+        return set().union(*(self._nodes_by_grant.get(each, ()) for each in self._budget.grants_of(account)))
+
+    @cached_property
+    def _nodes_by_grant(self) -> Mapping[str, list[str]]:
+        found = defaultdict(list)
+        for name in self._idle_payers.keys() | self._supply.job_ends.keys():
+            for grant in self._paid_by_grants(name):
+                found[grant].append(name)
         return found
 
-    def _exceeded_on(self, terms: _Terms, count: int, until: float) -> Reason | None:
-        added = replace(terms, per_hour=terms.per_hour * count).added(until)
-        return self._budget.exceeded_by([added]) if added else None
+    @cached_property
+    def _idle_payers(self) -> Mapping[str, Mapping[str, float]]:
+        ends = self._supply.job_ends
+        return {
+            name: each for name, each in with_idle_nodes(self._snapshot, ends).items() if name not in ends
+        }
 
-    def _longest(self, terms: _Terms, count: int, until: float) -> int:
+    def _paid_by_grants(self, node: str) -> Mapping[str, float]:
+        """By grant, the end of the jobs for which it has committed the node."""
+        return self._budget.by_grant(
+            {**self._idle_payers.get(node, {}), **self._supply.job_ends.get(node, {})}
+        )
+
+    def _added(
+        self, terms: _Terms, account: str, count: int, until: float, node: str = ""
+    ) -> list[Commitment]:
+        """What `count` such nodes cost beyond their commitments so far, if a job has them until then."""
+        now, extra, paid = self._snapshot.now, terms.extra_seconds, self._paid_by_grants(node) if node else {}
+        starts: dict[str | None, float | None] = {None: terms.paid_until}
+        starts |= {
+            each: paid[each] + extra if each in paid else now for each in self._budget.grants_of(account)
+        }
+        return [
+            Commitment(terms.queue, terms.per_hour * count, until + extra, start, grant)
+            for grant, start in starts.items()
+            if terms.per_hour and start is not None and until + extra > start
+        ]
+
+    def _exceeded_on(
+        self, terms: _Terms, account: str, count: int, until: float, node: str = ""
+    ) -> Reason | None:
+        return self._budget.exceeded_by(self._added(terms, account, count, until, node))
+
+    def _longest(self, terms: _Terms, account: str, count: int, until: float) -> int:
         """In minutes, and less than the time until `until`."""
         now = self._snapshot.now
         shorter = range(1, round((until - now) / 60))
-        return bisect_left(shorter, True, key=lambda m: bool(self._exceeded_on(terms, count, now + 60 * m)))
-
-    def _terms(self, pair: NodeWithInstance) -> _Terms | None:
-        """None for a node on which a job costs nothing more. A static node is committed for good."""
-        resource, record, name, now = pair.resource, pair.record, pair.node.name, self._snapshot.now
-        if not resource or name in resource.static_names:
-            return None
-        if not (record and has_instance(pair)):
-            return self._terms_of_launch(resource)
-        extra = self._budget.time_beyond_jobs(resource, booted=bool(record.registered_at))
-        return _Terms(
-            resource.queue, record.price or 0, max(now, self.job_ends.get(name, now)) + extra, extra
+        return bisect_left(
+            shorter, True, key=lambda m: bool(self._exceeded_on(terms, account, count, now + 60 * m))
         )
 
-    def _terms_of_launch(self, resource: Resource) -> _Terms:
-        extra = self._budget.time_beyond_jobs(resource, booted=False)
-        return _Terms(resource.queue, self._launch_price(resource), self._snapshot.now, extra)
+    def _terms(self, pair: NodeWithInstance) -> _Terms | None:
+        """None for a node that has left the config."""
+        resource, record, name, now = pair.resource, pair.instance, pair.node.name, self._snapshot.now
+        if not resource:
+            return None
+        is_static = name in resource.static_names
+        if not record:
+            return self._terms_of_launch(resource, is_static)
+        extra = self._budget.time_beyond_jobs(resource, bool(record.registered_at), is_static)
+        paid_until = max(self._supply.job_ends.get(name, {}).values(), default=now) + extra
+        return self._with_budget(resource, record.price or 0, extra, paid_until, is_static)
 
-    def _launch_price(self, resource: Resource) -> float:
-        """That of the cheapest source that could launch now, or else of the cheapest that is known."""
-        if resource.id not in self._launch_prices:
-            known = (self._snapshot.state.capacity.offerings.get(source.key) for source in resource.sources)
-            prices = [offer.price or 0 for offer in self._offers(resource)] or [
-                price for each in known if each for price in each.prices if price is not None
-            ]
-            self._launch_prices[resource.id] = min(prices, default=0)
-        return self._launch_prices[resource.id]
+    def _terms_of_launch(self, resource: Resource, is_static: bool = False) -> _Terms:
+        extra = self._budget.time_beyond_jobs(resource, False, is_static)
+        return self._with_budget(
+            resource, self._supply.launch_price(resource), extra, self._snapshot.now, is_static
+        )
 
-    def _offers(self, resource: Resource) -> list[Offer]:
-        offers = (self._supply.offer(source, 1) for source in resource.sources)
-        return [offer for offer in offers if isinstance(offer, Offer)]
+    def _with_budget(
+        self, resource: Resource, price: float, extra: float, paid_until: float, is_static: bool
+    ) -> _Terms:
+        """A budget has committed a static node for good."""
+        adds = self._budget.covers(resource.queue) and not is_static
+        return _Terms(resource.queue, resource.id, price, extra, paid_until if adds else None)

@@ -7,7 +7,6 @@ from dataclasses import replace
 
 from slurm_burst.core import effects, events
 from slurm_burst.core.instances.pairing import InstanceState
-from slurm_burst.core.money.budget import has_monthly_limit
 from slurm_burst.core.snapshot import Snapshot
 from slurm_burst.slurm.types import Job, Node
 
@@ -18,8 +17,8 @@ def jobs_to_read(snapshot: Snapshot, named: Iterable[int]) -> list[int]:
     unbound = (InstanceState.NONE, InstanceState.NEW)
     lacking = {pair.node.name for pair in snapshot.powering_up if pair.instance_state in unbound}
     booting = {pair.node.name for pair in snapshot.powering_up}
-    # A monthly budget counts every job that has one of our nodes.
-    nodes = snapshot.nodes.keys() if has_monthly_limit(snapshot.config) else booting
+    # A monthly budget or a grant counts every job that has one of our nodes.
+    nodes = snapshot.nodes.keys() if snapshot.config.checks_jobs else booting
     return [
         *(id for id in named if id not in last_runs),
         *(id for launch in state.launches.records.values() if launch.is_awaited for id in launch.jobs),

@@ -66,6 +66,7 @@ def plan_meanwhile(snapshot: Snapshot) -> Plan:
         blocked={id: blocker for id, blocker in blockers.items() if blocker.delay is not Delay.BRIEF},
         committed=supply.budget.commitments(),
         errors=[each.error for each in decided if isinstance(each, PlanningError)],
+        balances=supply.budget.balances(),
     )
 
 
@@ -79,8 +80,9 @@ def _launch(snapshot: Snapshot) -> Iterator[Decision]:
     if snapshot.job_index:
         supply, taken_back = Supply(snapshot), TakenBack(snapshot)
         yield from OneRegion(snapshot, taken_back).take_back_jobs()
-        yield from BudgetCheck(snapshot, supply, taken_back).plan()
-        yield from LaunchPlanner(snapshot, supply).plan(taken_back.ids)
+        check = BudgetCheck(snapshot, supply, taken_back)
+        yield from check.plan()
+        yield from LaunchPlanner(snapshot, supply).plan(taken_back.ids | check.lacking_grants)
 
 
 def _whole_or_not_at_all(step: Step) -> list[Decision]:

@@ -118,6 +118,14 @@ class Restriction:
         return replace(self, over_budget_on=(), node_count=0, deferred_until=0.0)
 
 
+@dataclass(frozen=True, slots=True)
+class CheckedRun:
+    """A run of a job on our nodes that has fitted the budgets and grants, or that began before they did."""
+
+    restarts: int  # the job's restart count in that run
+    time_limit: float | None
+
+
 @dataclass
 class Jobs:
     """The state of the jobs that we act on, by job id."""
@@ -127,9 +135,11 @@ class Jobs:
     losses: dict[int, Losses] = field(default_factory=dict)
     restrictions: dict[int, Restriction] = field(default_factory=dict)
     made_requeueable: dict[int, Moment] = field(default_factory=dict)  # though submitted with --no-requeue
+    checked: dict[int, CheckedRun] = field(default_factory=dict)
+    # A run that began after this and is not in `checked` has got past the gate. The one key is a hash of the
+    # limits, so that a daemon can tell whether they changed while none ran.
+    unchecked_since: dict[str, Moment] = field(default_factory=dict)
+    # In memory only.
+    checked_changed_at: Moment = 0.0
     # Each unfinished job as it was when it last had nodes. Slurm forgets them when it requeues the job.
     last_runs: dict[int, Job] = field(default_factory=dict)
-    # Each job on our nodes that has fitted the budgets, with its restart count in that run.
-    fit_budget: dict[int, int] = field(default_factory=dict)
-    fitted_at: Moment = 0.0  # when that last changed
-    budgets_changed_at: Moment = 0.0

@@ -1,7 +1,7 @@
 """Keeps a pending job off the nodes that it must not have, once Slurm has given it such nodes.
 
-Its ExcNodeList gets the nodes of all regions but one, and those on which it would exceed a monthly budget.
-If it fits the budget on too few nodes, it is deferred instead: its start time is kept in the future, so that
+Its ExcNodeList gets the nodes of all regions but one, and those on which it would exceed a monthly budget or
+a grant. If it fits on too few nodes, it is deferred instead: its start time is kept in the future, so that
 Slurm gives the nodes to other jobs.
 """
 
@@ -20,7 +20,6 @@ from slurm_burst.core.jobs.one_region import OneRegion
 from slurm_burst.core.jobs.record import Restriction
 from slurm_burst.core.jobs.requeueing import comment
 from slurm_burst.core.jobs.taking_back import TakenBack
-from slurm_burst.core.money.budget import has_monthly_limit
 from slurm_burst.core.reason import Reason
 from slurm_burst.core.reason_formats import from_comment
 from slurm_burst.core.snapshot import Snapshot
@@ -92,7 +91,7 @@ class Restrictions:
         if not _begins_after(job, now + _DEFERRAL / 6) or _begins_after(job, now + _DEFERRAL):
             return False
         reason = from_comment(job.comment)
-        return bool(reason and reason.code in (reasons.JOB_OVER_BUDGET, reasons.NO_JOB_FITS_BUDGET))
+        return bool(reason and reason.code in reasons.JOB_DOES_NOT_FIT)
 
     def _take_over(self, job: Job) -> Iterator[Decision]:
         old = self._snapshot.state.jobs.restrictions.get(job.id) or Restriction()
@@ -103,7 +102,7 @@ class Restrictions:
         yield from self._follow_pending(job, restriction)
 
     def _follow_pending(self, job: Job, old: Restriction) -> Iterator[Decision]:
-        if old.is_over_budget and self._supply.spend_is_unknown:
+        if old.is_over_budget and (self._supply.spend_is_unknown or not self._supply.budget.knows_grants):
             return
         new, costly = self._judged_by_budget(job, old)
         if job.id in self.deferred:
@@ -133,7 +132,7 @@ class Restrictions:
 
     def _judged_by_budget(self, job: Job, old: Restriction) -> tuple[Restriction, Set[str]]:
         """The restriction as the budget stands now, and the nodes to exclude for it. It notes a deferral."""
-        if not old.is_over_budget or job.held or not has_monthly_limit(self._snapshot.config):
+        if not old.is_over_budget or job.held or not self._snapshot.config.checks_jobs:
             return old.within_budget(), frozenset()
         count = old.node_count or max(1, job.node_count)
         outlook = self._costs.outlook(job, count, old.over_budget_on)

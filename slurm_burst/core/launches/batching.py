@@ -31,9 +31,9 @@ class LaunchPlanner:
         self._snapshot, self._supply = snapshot, supply
         self._pacer, self._selector = Pacer(snapshot), SourceSelector(snapshot, supply)
 
-    def plan(self, taken_back: Container[int]) -> Iterator[Decision]:
-        """The jobs in `taken_back` leave their nodes in this pass, so nothing is launched for them."""
-        demands = [d for d in gather(self._snapshot) if not any(job.id in taken_back for job in d.jobs)]
+    def plan(self, left_out: Container[int]) -> Iterator[Decision]:
+        """Nothing is launched for the jobs `left_out`, which leave their nodes or have yet to be checked."""
+        demands = [d for d in gather(self._snapshot) if not any(job.id in left_out for job in d.jobs)]
         if not demands:
             return
         sizes = Counter(demand.array_id for demand in demands)

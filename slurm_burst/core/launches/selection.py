@@ -9,7 +9,7 @@ from slurm_burst.core import reasons
 from slurm_burst.core.capacity.supply import READING_CLOUD, Blocker, Delay, Offer, Supply, merge, refused
 from slurm_burst.core.demand.from_slurm import Demand
 from slurm_burst.core.instances.pairing import InstanceState, NodeWithInstance
-from slurm_burst.core.money.budget import Commitment, needed_until
+from slurm_burst.core.money.budget import needed_until
 from slurm_burst.core.snapshot import Snapshot
 
 
@@ -92,16 +92,15 @@ class SourceSelector:
         return replace(offer, offerings=tuple(each for each in offer.offerings if each.zone in zones))
 
     def _within_budget(self, offer: Offer, demand: Demand, until: float) -> Offer | Blocker:
-        """The offer, if the budget can pay for it. It is then committed."""
+        """The offer, if the budgets and grants can pay for it. It is then committed."""
         budget, commitments = self._supply.budget, []
         for pair in demand.nodes:
             resource = pair.resource
             assert resource
-            if budget.covers(resource.queue):
+            if budget.covers(resource.queue) or self._snapshot.config.accounts is not None:
                 is_own = (resource.queue, resource.name) == (offer.source.queue, offer.source.resource)
                 price = offer.price if is_own else self._price_beside(resource, offer)
-                end = budget.end_of(resource, pair.node.name, until)
-                commitments.append(Commitment(resource.queue, price or 0, end))
+                commitments += self._supply.added_by_launch(resource, pair.node.name, price or 0, until)
         if exceeded := budget.exceeded_by(commitments):
             return Blocker(Delay.POLICY, exceeded)
         for commitment in commitments:

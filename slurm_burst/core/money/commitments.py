@@ -1,32 +1,38 @@
 """What the instances and launches that exist already will cost."""
 
-from collections import Counter
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping
 
+from slurm_burst.config.model import Resource
 from slurm_burst.core.launches.record import LaunchState
-from slurm_burst.core.money.budget import Budget, Commitment, has_monthly_limit, needed_until
+from slurm_burst.core.money.budget import Budget, Commitment, needed_until
 from slurm_burst.core.snapshot import JobsNeeded, Snapshot
 from slurm_burst.slurm.types import Job
 
+# By node and then by account, when the account's jobs there must have ended.
+JobEnds = dict[str, dict[str, float]]
+
 # A gap this short in what is known of an instance is not worth holding launches for.
 _SHORT_GAP = 300
-# A job that got past the gate is seen by the next review of the jobs. One that has run longer is left to run.
-_JUST_STARTED = 60
 
 
 def budget_of(snapshot: Snapshot) -> Budget:
-    """The budget, with the spend so far, the running instances and the launches in flight counted."""
+    """The budgets and grants with the spend so far, and nothing committed."""
+    return Budget(snapshot.now, snapshot.config, snapshot.spent, snapshot.state.money)
+
+
+def commit_to_budgets(snapshot: Snapshot, budget: Budget, ends: JobEnds) -> None:
+    """Counts the running instances and the launches in flight."""
     now, state = snapshot.now, snapshot.state
-    budget = Budget(now, snapshot.config, snapshot.spent)
     if not budget.has_limits:
-        return budget
-    is_fresh = snapshot.job_index and has_monthly_limit(snapshot.config)
-    ends = job_ends(snapshot) if is_fresh else state.nodes.jobs_end
+        return
     for record in state.instances.records.values():
         if record.price and not record.halted_at:
             resource = snapshot.config.resources.get(record.resource)
             until = max(now, record.keep_until)
             if resource and not record.is_retired:
-                jobs_end = ends.get(record.node, now)
+                jobs_end = max(ends.get(record.node, {}).values(), default=now)
                 until = budget.end_of(resource, record.node, jobs_end, booted=bool(record.registered_at))
             # The ledger stops counting one that its cloud does not know, though it may run on.
             budget.commit(Commitment(record.queue, record.price, until), since=record.missing_since)
@@ -37,61 +43,103 @@ def budget_of(snapshot: Snapshot) -> Budget:
         if launch.state is LaunchState.QUEUED:
             until += now - launch.started_at  # its jobs' time has not begun
         budget.commit(Commitment(launch.resource.partition("/")[0], (launch.price or 0) * unlisted, until))
-    return budget
+
+
+def commit_to_grants(
+    snapshot: Snapshot, budget: Budget, ends: JobEnds, launch_price: Callable[[Resource], float]
+) -> None:
+    """Counts each node for the grants that pay for it, from the last read of their spend on.
+
+    A node that has jobs and no launch yet counts at `launch_price`, so that no later job takes their money.
+    """
+    now, state = snapshot.now, snapshot.state
+    if not state.money.spend:
+        return
+    for (_, account), used in state.money.unbooked.items():
+        for grant in budget.grants_of(account):
+            past = Commitment(used.queue, used.price or 0, min(now, used.end), used.start, grant)
+            budget.commit(past, since=state.money.spend.as_of)
+    launches = (launch for launch in state.launches.records.values() if launch.is_awaited)
+    asked = {name: launch.price or 0 for launch in launches for name in launch.nodes}
+    for name, by_account in with_idle_nodes(snapshot, ends).items():
+        if not (pair := snapshot.pairs.get(name)):
+            continue
+        record, resource = pair.instance, pair.resource
+        price = (record.price or 0) if record else asked.get(name, launch_price(resource) if resource else 0)
+        booted = bool(record and record.registered_at)
+        extra = budget.time_beyond_jobs(resource, booted, name in resource.static_names) if resource else 0
+        for grant, end in budget.by_grant(by_account).items():
+            budget.commit(Commitment(resource.queue if resource else "", price, end + extra, grant=grant))
+
+
+def with_idle_nodes(snapshot: Snapshot, ends: JobEnds) -> JobEnds:
+    """With each idle node, as if the jobs of the accounts that pay for it had just ended."""
+    idle: JobEnds = defaultdict(dict)
+    for (id, account), used in snapshot.state.money.unbooked.items():
+        record = snapshot.state.instances.records.get(id)
+        if used.end == math.inf and record and not record.is_retired:
+            idle[record.node][account] = snapshot.now
+    return {**idle, **ends}
 
 
 def is_unchecked(snapshot: Snapshot, job: Job) -> bool:
     """Whether this run of the job has yet to fit the budgets. Until it has, it commits nothing."""
-    if snapshot.state.jobs.fit_budget.get(job.id) == job.restarts:
-        return False
-    # One that began under another daemon, or under other budgets, may have fitted then.
-    state = snapshot.state
-    since = max(state.nodes.slurm_answers_since, state.jobs.budgets_changed_at, snapshot.now - _JUST_STARTED)
+    jobs = snapshot.state.jobs
+    if (run := jobs.checked.get(job.id)) and run.restarts == job.restarts:
+        return job.state == "CONFIGURING" and (job.time_limit or math.inf) > (run.time_limit or math.inf)
+    # One that began before our records do, or under other limits, may have fitted then.
+    since = max(jobs.unchecked_since.values(), default=math.inf)
     return job.state == "CONFIGURING" or (job.state == "RUNNING" and job.started_at > since)
 
 
-def job_ends(snapshot: Snapshot) -> dict[str, float]:
-    """By busy node, when its jobs must have ended. Where the read may lack some, the last answer stands."""
-    index, now, nodes = snapshot.index, snapshot.now, snapshot.state.nodes
-    is_checked = has_monthly_limit(snapshot.config)
+def job_ends(snapshot: Snapshot) -> JobEnds:
+    """For the jobs that have fitted. Where the snapshot may lack some of them, the last answer stands."""
+    now, nodes = snapshot.now, snapshot.state.nodes
+    known: JobEnds = {}
+    if not snapshot.config.checks_jobs:
+        return known
+    for (name, account), end in nodes.jobs_end.items():
+        known.setdefault(name, {})[account] = max(now, end)
+    if not (index := snapshot.job_index):
+        return known
     # A job may have fitted the budget while this read was out.
-    doubtful = {name for name, at in nodes.jobs_end_changed_at.items() if at > index.began_at}
+    doubtful = {name for (name, _), at in nodes.jobs_end_changed_at.items() if at > index.began_at}
     doubtful |= index.unsure_nodes | index.outdated_nodes
     ends = {}
     for name, node in snapshot.nodes.items():
-        last = nodes.jobs_end.get(name, 0.0) if name in doubtful else 0.0
-        if node.busy or (last and name in index.outdated_nodes):
-            if is_checked and not last and name in index.unsure_nodes:
+        last = known.get(name, {}) if name in doubtful else {}
+        if node.busy or name in index.active_by_node or (last and name in index.outdated_nodes):
+            if node.busy and not last and name in index.unsure_nodes:
                 raise JobsNeeded
-            jobs = index.active_by_node.get(name, ())
-            counted = (job for job in jobs if not (is_checked and is_unchecked(snapshot, job)))
-            ends[name] = max(last, needed_until(now, counted))
+            for job in index.active_by_node.get(name, ()):
+                if not is_unchecked(snapshot, job):
+                    last[job.account] = max(last.get(job.account, now), needed_until(now, [job]))
+            if last:
+                ends[name] = last
     return ends
 
 
-def needs_fresh_job_ends(snapshot: Snapshot) -> bool:
-    """Whether a job may start under a monthly budget, which counts every job up to its time limit."""
-    return has_monthly_limit(snapshot.config) and (
-        bool(snapshot.at_gate) or any(not n.powered and n.busy for n in snapshot.nodes.values())
+def needs_fresh_job_ends(snapshot: Snapshot, cpus_seen: Mapping[str, int]) -> bool:
+    """Whether a job may be starting that must be checked. `cpus_seen` are those of the jobs last read."""
+    return snapshot.config.checks_jobs and (
+        bool(snapshot.at_gate)
+        or any(
+            node.busy and (not node.powered or node.allocated_cpus > cpus_seen.get(name, 0))
+            for name, node in snapshot.nodes.items()
+        )
     )
 
 
-def nodes_under_monthly_limit(snapshot: Snapshot) -> set[str]:
-    """The nodes on which a further job commits money. A static node is committed for good."""
-    config = snapshot.config
-    return {
-        name
-        for resource in config.resources.values()
-        if config.budget.per_month is not None or config.queues[resource.queue].budget.per_month is not None
-        for name in set(resource.node_names).difference(resource.static_names)
-    }
+def nodes_under_monthly_limit(snapshot: Snapshot) -> frozenset[str]:
+    """The nodes on which a further job commits money."""
+    return snapshot.config.checked_nodes
 
 
 def is_spend_unknown(snapshot: Snapshot) -> bool:
     """Whether the spend includes an outage for instances that the clouds have yet to be asked about."""
     now, instances = snapshot.now, snapshot.state.instances
     has_settled = now - snapshot.state.nodes.slurm_answers_since >= snapshot.config.sync.settle_time
-    if has_settled or not has_monthly_limit(snapshot.config):
+    if has_settled or not snapshot.config.checks_jobs:
         return False
     return any(
         not record.billed_until and instances.last_seen.get(id, now) < now - _SHORT_GAP

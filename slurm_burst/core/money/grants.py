@@ -27,6 +27,7 @@ class Balance:
 
 def grants_for(config: Config, parents: Mapping[str, str], account: str) -> dict[str, Grant]:
     """The grants that this account's jobs must all fit, by the account that holds each. Empty if none."""
+    account = account.lower()
     grants, found, seen, name = config.accounts or {}, {}, set(), account
     while name and name not in seen:
         seen.add(name)
@@ -38,10 +39,29 @@ def grants_for(config: Config, parents: Mapping[str, str], account: str) -> dict
     return found
 
 
+def grant_of(config: Config, holder: str) -> Grant:
+    """The grant of an account that `grants_for` has named."""
+    grants = config.accounts or {}
+    return grants.get(holder) or grants[EACH_OTHER]
+
+
+def dates_of(grant: Grant) -> tuple[float, float]:
+    """The start of its first day and the end of its last."""
+    start = _midnight(grant.first_day) if grant.first_day else 0.0
+    return start, _midnight(grant.last_day) + _DAY if grant.last_day else math.inf
+
+
+def balance_of(holder: str, grant: Grant, now: float) -> Balance:
+    """The grant with nothing spent or committed."""
+    limit = grant.per_month if grant.total is None else grant.total
+    return Balance(
+        holder, limit or 0.0, grant.total is None, *period_of(grant, now), spent=0.0, committed=0.0
+    )
+
+
 def period_of(grant: Grant, now: float) -> tuple[float, float]:
     """The start and the end of the time whose spend counts against the limit."""
-    start = _midnight(grant.first_day) if grant.first_day else 0.0
-    end = _midnight(grant.last_day) + _DAY if grant.last_day else math.inf
+    start, end = dates_of(grant)
     if grant.per_month is None:
         return start, end
     month_start, month_end = month_of(now)

@@ -30,11 +30,12 @@ def note_silent_nodes(update: Update, event: events.NodesRead) -> None:
 
 def note_job_ends(update: Update, event: events.JobEndsRead) -> None:
     nodes = update.state.nodes
+    ends = {(name, account): end for name, each in event.ends.items() for account, end in each.items()}
     nodes.jobs_end_changed_at = {
-        name: nodes.jobs_end_changed_at[name] if nodes.jobs_end.get(name) == end else update.now
-        for name, end in event.ends.items()
+        key: nodes.jobs_end_changed_at[key] if nodes.jobs_end.get(key) == end else update.now
+        for key, end in ends.items()
     }
-    nodes.jobs_end = dict(event.ends)
+    nodes.jobs_end = ends
 
 
 def note_suspension(update: Update, event: events.NodesSuspended) -> None:

@@ -33,8 +33,9 @@ class Nodes:
     power_down_pending_since: dict[str, Moment] = field(default_factory=dict)
     # By node and flag, since when it has shown COMPLETING or REBOOT_ISSUED and run no job.
     stalled_since: dict[tuple[str, str], Moment] = field(default_factory=dict)
-    jobs_end: dict[str, Moment] = field(default_factory=dict)  # when its jobs must have ended
-    jobs_end_changed_at: dict[str, Moment] = field(default_factory=dict)
+    # By node and account, when the account's jobs there must have ended.
+    jobs_end: dict[tuple[str, str], Moment] = field(default_factory=dict)
+    jobs_end_changed_at: dict[tuple[str, str], Moment] = field(default_factory=dict)
     logged_reports: set[tuple[str, Code]] = field(default_factory=set)  # from the node script, by node
     failed_probes: dict[str, FailedProbes] = field(default_factory=dict)  # by instance
     port_problems: dict[tuple[str, str], PortProblem] = field(default_factory=dict)  # by resource and program

@@ -1,4 +1,4 @@
-"""Rules for OverTimeLimit, which lets a job run past the time limit that a monthly budget counts on."""
+"""Rules for OverTimeLimit, which lets a job run past the time limit that budgets and grants count on."""
 
 from collections.abc import Iterator
 
@@ -16,15 +16,15 @@ def overridden(cluster: Cluster, queue: str) -> Setting | None:
     A queue that inherits it today keeps it, because its jobs may rely on the extra time.
     """
     line = cluster.site.our_partitions.get(queue)
-    if not _has_monthly_budget(cluster, queue) or (line and not (_KEY in line and _is_zero(line[_KEY]))):
+    if not cluster.config.checks_jobs_in(queue) or (line and not (_KEY in line and _is_zero(line[_KEY]))):
         return None
     return _extra_time(cluster, cluster.site.partition_defaults)
 
 
 def under_budget(cluster: Cluster) -> Iterator[Finding]:
-    """A warning for each partition in which a job may overrun on nodes under a monthly budget."""
+    """A warning for each partition in which a job may overrun on nodes under a monthly budget or grants."""
     config = cluster.config
-    queues = [queue for queue in config.queues if _has_monthly_budget(cluster, queue)]
+    queues = list(filter(config.checks_jobs_in, config.queues))
     for queue in queues:
         if extra := _extra_time_in_queue(cluster, queue):
             fix = "Write `OverTimeLimit: 0` in the queue's `partition`, and run `slurm-burst conf --install`."
@@ -40,7 +40,7 @@ def under_budget(cluster: Cluster) -> Iterator[Finding]:
 def _overrun(extra: Setting, partition: str, fix: str) -> Finding:
     problem = (
         f"With OverTimeLimit={extra.value}, jobs in {partition} may run past their time limits. "
-        "The monthly budget counts on those limits, so it may be exceeded."
+        "Monthly budgets and grants count on those limits, so they may be exceeded."
     )
     return warning(extra.place, problem, fix)
 
@@ -63,8 +63,3 @@ def _extra_time(cluster: Cluster, partition: Record) -> Setting | None:
 
 def _is_zero(setting: Setting) -> bool:
     return not setting.value.strip("0")
-
-
-def _has_monthly_budget(cluster: Cluster, queue: str) -> bool:
-    budgets = (cluster.config.budget, cluster.config.queues[queue].budget)
-    return any(budget.per_month is not None for budget in budgets)

@@ -1,0 +1,41 @@
+"""A model of the gate: each job stays CONFIGURING until a pass has seen it there and has judged it."""
+
+from slurm_burst.daemon.requests import Request
+
+
+class ModelGate:
+    """`lets_by` says whether a job that arrives is let by unchecked, as when too many wait already."""
+
+    def __init__(self, simulation, lets_by=lambda job: False):
+        self.sim, self._lets_by = simulation, lets_by
+        self._arrived, self._released = set(), set()
+        self.let_by = set()  # each run, as its job's id and restarts
+        simulation.slurm.gate, simulation.on_daemon_start = self._has_returned, self._attach
+        for host in simulation.hosts:
+            if host.engine:
+                self._attach(host)
+
+    def _attach(self, host):
+        host.engine.at_gate = lambda: [job.nodes for job in self._waiting()]
+        host.engine.decider.jobs_at_gate = lambda: [job.id for job in self._waiting()]
+        host.engine.on_pass.append(self._release)
+
+    def _waiting(self):
+        jobs = (job for job in self.sim.slurm.job.values() if job.state == "CONFIGURING")
+        return [job for job in jobs if (job.id, job.restarts) not in self.let_by]
+
+    def _release(self, done):
+        for job in self._waiting():
+            has_seen = job.started_at + self.sim.clock_error <= done.jobs_as_of
+            if has_seen and job.id not in done.plan.unchecked:
+                self._released.add((job.id, job.restarts))
+
+    def _has_returned(self, job):
+        run = (job.id, job.restarts)
+        if run not in self._arrived:
+            self._arrived.add(run)
+            if run not in self._released and self._lets_by(job):
+                self.let_by.add(run)
+            else:
+                self.sim.host.request(Request("resume", self.sim.wall_clock(), ""))
+        return run in self._released or run in self.let_by
