@@ -69,7 +69,7 @@ class GceStandIn(InstanceMethods, ResourceMethods, StandIn):
         self.skus = gce_catalog.usual_skus()
         self.page_size = 500
         self.operation_time = 0.0  # how long a bulk operation runs on after its call
-        self.label_time = 0.0  # how long after its call a change of labels takes effect
+        self.held_label_changes = None  # if a list, each change is put there, to take effect when called
         # Faults.
         self.unreachable_zones = set()
         self.catalog_is_down = False

@@ -310,10 +310,10 @@ class InstanceMethods:
             machine.tags = labels
             done.set()
 
-        if self.label_time:
-            threading.Timer(self.label_time, apply).start()
-        else:
+        if self.held_label_changes is None:
             apply()
+        else:
+            self.held_label_changes.append(apply)
         path = self.path_of(machine.zone, name_of(machine))
         return self.operate(call.scope, "setLabels", path, done=done.is_set)()
 

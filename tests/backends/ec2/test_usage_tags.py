@@ -69,7 +69,7 @@ def test_a_large_fleet_is_tagged_in_parts_and_never_throttled(ec2):
 def test_a_slow_cloud_does_not_hold_the_call(ec2, monkeypatch):
     monkeypatch.setattr(tagging, "_LONGEST_CALL", 0.1)
     instances, ec2.call_latency = ec2.launch(30).instances, 0.2
-    assert 22 <= len(tag_all(ec2, instances)) < 30
+    assert list(tag_all(ec2, instances).values()).count(tagging.PACED) >= 22
 
 
 def test_without_the_permission_it_stops_at_once_and_check_says_what_to_add(ec2):

@@ -1,5 +1,3 @@
-import time
-
 import pytest
 
 from slurm_burst.backends.gce import usage_labels
@@ -48,12 +46,12 @@ def test_a_slow_change_cannot_undo_a_later_one(gce, cloud, instance, monkeypatch
     monkeypatch.setattr(usage_labels, "_PAUSES", (0,))
     idle = UsageTags("cpu-1")
     assert gce.backend.tag([(instance, idle)]) == {}
-    cloud.label_time = 0.5
+    cloud.held_label_changes = []
     assert gce.backend.tag([(instance, BUSY)])[instance.id].cause is Cause.UNKNOWN
-    cloud.label_time = 0
-    while gce.backend.tag([(instance, idle)]):
-        time.sleep(0.1)
-    time.sleep(0.5)
+    assert gce.backend.tag([(instance, idle)])[instance.id].cause is Cause.UNKNOWN
+    [finish], cloud.held_label_changes = cloud.held_label_changes, None
+    finish()
+    assert gce.backend.tag([(instance, idle)]) == {}
     assert cloud.machines[instance.id].tags[JOB_TAG] == ""
 
 
