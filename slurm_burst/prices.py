@@ -41,7 +41,7 @@ class PriceTableError(BurstError):
 
 
 def find_prices(
-    backend: Backend, source: Source, offerings: Sequence[Offering], table: Path | None, currency: str = "USD"
+    backend: Backend, source: Source, offerings: Sequence[Offering], table: Path | None, currency: str
 ) -> dict[Offering, float]:
     """Per hour. An offering whose price is unknown is left out."""
     found = prices_or_reasons(backend, source, offerings, table, currency)

@@ -117,10 +117,11 @@ class CloudPoller:
             context.apply(events.PricesRead(source, answer))
 
         if known and self._reads.is_due(key, interval if known.priced else 0):
-            table, offerings = context.config.price_table, known.offerings
-            self._reads.start(
-                key, source.location, lambda b: prices.find_prices(b, source, offerings, table), done
+            table, currency = context.config.price_table, context.config.currency
+            find = partial(
+                prices.find_prices, source=source, offerings=known.offerings, table=table, currency=currency
             )
+            self._reads.start(key, source.location, find, done)
 
     # Instances
 
