@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Set
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -294,14 +295,14 @@ class Config(Inherited):
         return any(map(self.checks_jobs_in, self.queues))
 
     @cached_property
-    def checked_nodes(self) -> frozenset[str]:
-        """The nodes on which a job commits money. A budget has paid for a static node, but no grant has."""
-        return frozenset(
-            name
+    def checked_nodes(self) -> Set[str]:
+        """The nodes on which a job commits money, in order. A budget pays for a static node anyway."""
+        return {
+            name: None
             for name, resource in self.resource_of.items()
             if self.checks_jobs_in(resource.queue)
             and (self.accounts is not None or name not in resource.static_names)
-        )
+        }.keys()
 
     @cached_property
     def resources(self) -> dict[str, Resource]:

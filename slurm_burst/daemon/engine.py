@@ -27,6 +27,7 @@ from slurm_burst.daemon.passes import Pass
 from slurm_burst.daemon.pollers import CloudPoller
 from slurm_burst.daemon.port_probes import PortProber
 from slurm_burst.daemon.problems import internal_error
+from slurm_burst.daemon.quick_check import QuickCheck
 from slurm_burst.errors import BurstError
 from slurm_burst.journal import controllers
 from slurm_burst.journal.migrations import JournalError
@@ -51,6 +52,7 @@ class Engine:
         self.context = Context(ports, config, state)
         self.poller = CloudPoller(self.context)
         self.decider = Decider(self.context)
+        self.quick_check = QuickCheck(self.context, self.decider)
         self.grants = GrantReader(self.context)
         self._prober = PortProber(self.context)
         self.role: Role = "starting"
@@ -156,6 +158,9 @@ class Engine:
 
     def _pass(self) -> None:
         context = self.context
+        if self.role == "active" and self._failover and self.last:
+            self._failover.ledger.update()
+            self.quick_check.run(self.last.snapshot, self._save)
         if self.take_charge():
             handled = list(self._requests)
             for request, _ in handled:

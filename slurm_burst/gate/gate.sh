@@ -1,6 +1,7 @@
 #!/bin/sh
 # slurm-burst's PrologSlurmctld, written by `slurm-burst conf`. Slurm checks booting jobs every 30 s, but
-# also when this returns, so it returns when the job's nodes are up. On any doubt it returns at once.
+# also when this returns, so it returns when the job's nodes are up. On any doubt it returns at once,
+# unless a budget or a grant must be checked for the job.
 gate=@GATE@
 site_prolog=@SITE_PROLOG@
 { IFS=. read -r started _ </proc/uptime; } 2>/dev/null
@@ -13,9 +14,26 @@ fi
 trap 'exit 0' EXIT
 exec </dev/null >/dev/null 2>&1
 PATH=/usr/bin:/bin
-cd "$gate" && [ -s cold ] && read -r daemon beat limit <pulse && [ -d "/proc/$daemon" ] || exit
+cd "$gate" || exit
 
-# Is any of the job's nodes cold? Each line of the file is FIRST LAST PREFIX, with -1 for no number.
+daemon_runs() {
+    read -r daemon beat limit <pulse && [ -d "/proc/$daemon" ]
+}
+
+# The resume hook wakes the daemon, or starts one. One waiter calls it for all, every 10 s.
+call_daemon() {
+    read -r last <called
+    [ "$last" ] && [ "$now" -ge "$last" ] && [ "$now" -lt $((last + 10)) ] && return
+    echo "$now" >called
+    env -i SLURM_CONF="$slurm_conf" "$program" "" 3<&- 4>&-
+}
+
+set --
+[ -s checked ] && { read -r limit && read -r program && read -r slurm_conf; } <hook && set -- checked
+[ -s cold ] && daemon_runs && set -- "$@" cold
+[ $# != 0 ] || exit
+
+# Which file first has one of the job's nodes? Each line is FIRST LAST PREFIX, with -1 for no number.
 LC_ALL=C awk '
     BEGIN {
         nodes = ENVIRON["SLURM_JOB_NODELIST"]
@@ -36,8 +54,15 @@ LC_ALL=C awk '
             prefixes[term]
         }
     }
-    $3 in prefixes { for (n = $1 + 0; n <= $2 + 0 && ++count < 2e6; n++) if (($3, n) in wanted) exit 3 }' cold
-[ $? = 3 ] || exit
+    $3 in prefixes {
+        for (n = $1 + 0; n <= $2 + 0 && ++count < 3e6; n++) if (($3, n) in wanted) exit (FILENAME == "cold" ? 3 : 4)
+    }' "$@"
+found=$?
+[ $found = 3 ] || [ $found = 4 ] || exit
+
+must_be_checked() {
+    [ $found = 4 ] && [ -s checked ]
+}
 
 set -- ./*.fifo
 [ $# -lt @MAX_WAITERS@ ] && mkfifo $$.fifo || exit
@@ -51,19 +76,23 @@ printf '%s\n' "$SLURM_JOB_NODELIST" >$$.nodes && [ -p bell ] && echo 1<>bell || 
 # of the read: a time-out that needs no signal, which Slurm may have blocked.
 silent=0
 while IFS=. read -r now _ </proc/uptime && [ $((now - started)) -lt "$limit" ]; do
+    before=$beat
+    if ! daemon_runs; then
+        must_be_checked || exit
+        call_daemon
+    elif [ "$beat" != "$before" ] || [ -z "$has_waited" ]; then
+        silent=0
+    elif [ $((silent += 1)) -ge 3 ]; then
+        # The daemon is stuck. Later jobs need not find that out again; it rewrites the file when it recovers.
+        rm -f cold
+        must_be_checked || exit
+        call_daemon
+    fi
     exec 4>$$.fifo
     sleep 2 >&4 3<&- &
     timer=$!
     exec 4>&-
     read -r _ <&3 && exit
     timer=
-    before=$beat
-    read -r daemon beat limit <pulse && [ -d "/proc/$daemon" ] || exit
-    if [ "$beat" != "$before" ]; then
-        silent=0
-    elif [ $((silent += 1)) = 3 ]; then
-        # The daemon is stuck. Later jobs need not find that out again; it rewrites the file when it recovers.
-        rm -f cold
-        exit
-    fi
+    has_waited=yes
 done

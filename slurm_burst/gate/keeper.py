@@ -1,6 +1,9 @@
 """The daemon's side of the gate. The two share a directory:
 
 cold       our nodes that are not up, or whose jobs the daemon must check; jobs on others need not ask it
+checked    the nodes whose jobs a budget or a grant covers; they wait for the daemon even while none runs
+hook       for those jobs: the longest wait allowed, the program that starts a daemon, and its SLURM_CONF
+called     when a waiter last ran that program
 pulse      the daemon's heartbeat: its pid, a count of its reads of Slurm, and the longest wait allowed
 PID.nodes  a waiter's hostlist
 PID.fifo   where that waiter listens for its release
@@ -13,16 +16,19 @@ import os
 import re
 import threading
 import time
-from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence, Set
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 import structlog
 
 from slurm_burst import hostlist
 from slurm_burst.gate.script import gate_dir
 from slurm_burst.slurm.types import Node
+
+T = TypeVar("T")
 
 log = structlog.get_logger()
 
@@ -51,7 +57,9 @@ class Gatekeeper:
         self._wake = wake
         self._lock = threading.Lock()
         self._waiters: dict[str, _Waiter] = {}
-        self._cold: list[str] | None = None
+        self._written: dict[str, object] = {}  # by file, what it was written from
+        self._checked_nodes: Set[str] = frozenset()
+        self._hook = ("", "")
         self._reads = 0
         self._limit = _NO_LIMIT - _MARGIN
         self._wake_pipe: int | None = None
@@ -64,6 +72,7 @@ class Gatekeeper:
         shown = settings.get("PrologTimeout") or settings.get("PrologEpilogTimeout", "")
         seconds = re.match(r"[0-9]+", shown)
         self._limit = (int(seconds[0]) if seconds else _NO_LIMIT) - _MARGIN
+        self._hook = (settings.get("ResumeProgram", ""), settings.get("SLURM_CONF", ""))
 
     def waiting(self) -> list[list[str]]:
         """The nodes of each job that waits."""
@@ -75,20 +84,35 @@ class Gatekeeper:
         with self._lock:
             return [waiter.job for waiter in self._waiters.values()]
 
+    def nodes_by_job(self) -> dict[int, list[str]]:
+        """The nodes of each job that waits and whose id is known."""
+        with self._lock:
+            return {waiter.job: waiter.nodes for waiter in self._waiters.values() if waiter.job}
+
+    def release(self, job: int) -> None:
+        with self._lock:
+            for pid in [pid for pid, waiter in self._waiters.items() if waiter.job == job]:
+                self._send(pid, b"\n")
+                self._forget(pid)
+
     def update(
         self,
         nodes: Mapping[str, Node],
         read_at: float,
         watched: Container[str] = (),
         checked: tuple[Container[str], float] = ((), 0.0),
+        under_budget: Set[str] = frozenset(),
+        unchecked_jobs: Container[int] = (),
     ) -> None:
         """Call after every read of Slurm, with our nodes and the time just before that read.
 
         A job on `watched` nodes waits for the next read although they are up. `checked` gives the nodes whose
-        jobs may start only once the daemon has seen them, and the time up to which it has.
+        jobs may start only once the daemon has seen them, and the time up to which it has. A job on nodes
+        `under_budget` waits even for a daemon that is down, and for as long as it is among `unchecked_jobs`.
         """
         if self._closed:
             return
+        self._checked_nodes = under_budget
         try:
             self._open()
             self._publish([name for name, node in nodes.items() if not node.powered or name in watched])
@@ -97,13 +121,14 @@ class Gatekeeper:
             if not self._failing:
                 log.warning("the gate is off, so jobs wait for Slurm's own check", error=str(error))
             self._failing = True
-            self._remove("cold")
+            self._remove("cold", "checked")
         with self._lock:
             for pid, waiter in list(self._waiters.items()):
                 # An older read may show the nodes as they were before the job got them.
                 done = read_at >= waiter.arrived_at and _wait_is_over(waiter.nodes, nodes)
-                if done and checked[1] < waiter.arrived_at and not _has_failed(waiter.nodes, nodes):
-                    done = not any(name in checked[0] for name in waiter.nodes)
+                if done and not _has_failed(waiter.nodes, nodes):
+                    is_unseen = checked[1] < waiter.arrived_at and any(n in checked[0] for n in waiter.nodes)
+                    done = not is_unseen and waiter.job not in unchecked_jobs
                 if not self._send(pid, b"\n" if done else b"") or done:
                     self._forget(pid)
 
@@ -115,9 +140,10 @@ class Gatekeeper:
             return
         self._remove("cold", "pulse")
         self._stop_listening()
-        for pid in list(self._waiters):
-            self._send(pid, b"\n")
-            self._forget(pid)
+        for pid, waiter in list(self._waiters.items()):
+            if self._checked_nodes.isdisjoint(waiter.nodes):  # the others wait for the next daemon
+                self._send(pid, b"\n")
+                self._forget(pid)
 
     def _open(self) -> None:
         """Starts to listen, or starts again if the wake-up pipe was deleted."""
@@ -134,7 +160,8 @@ class Gatekeeper:
             if not self._send(fifo.stem, b""):
                 self._forget(fifo.stem)
         self._wake_pipe = os.open(self._dir / "bell", os.O_RDWR)
-        self._add_new_waiters()
+        if self._add_new_waiters():
+            self._wake()
         listener = threading.Thread(target=self._listen, args=(self._wake_pipe,), name="gate", daemon=True)
         try:
             listener.start()
@@ -185,10 +212,20 @@ class Gatekeeper:
             os.write(pulse, f"{os.getpid()} {self._reads} {self._limit}".ljust(47).encode() + b"\n")
         finally:
             os.close(pulse)
-        if cold != self._cold or not (self._dir / "cold").exists():
-            (self._dir / "cold.new").write_text(_cold_file(cold))
-            (self._dir / "cold.new").replace(self._dir / "cold")
-            self._cold = cold
+        self._write("cold", cold, _node_file)
+        if self._checked_nodes:
+            self._write("hook", (self._limit, *self._hook), lambda lines: "".join(f"{x}\n" for x in lines))
+            self._write("checked", self._checked_nodes, _node_file)
+        else:
+            self._remove("checked")
+
+    def _write(self, name: str, content: T, text_of: Callable[[T], str]) -> None:
+        """Replaces the file if its content has changed."""
+        old = self._written.get(name)
+        if (old is not content and old != content) or not (self._dir / name).exists():
+            (self._dir / f"{name}.new").write_text(text_of(content))
+            (self._dir / f"{name}.new").replace(self._dir / name)
+            self._written[name] = content
 
     def _send(self, pid: str, message: bytes) -> bool:
         """Writes to a waiter. Returns False if it has gone, as when its job was cancelled."""
@@ -230,7 +267,7 @@ def _has_failed(names: Sequence[str], nodes: Mapping[str, Node]) -> bool:
     return any(not nodes[name].busy or nodes[name].state & _FAILED for name in names if name in nodes)
 
 
-def _cold_file(names: Iterable[str]) -> str:
+def _node_file(names: Iterable[str]) -> str:
     """Returns a line of FIRST LAST PREFIX for each run of names, with -1 where there is no number.
 
     Padding is dropped, since mistaking n01 for n1 costs a job only one read of Slurm.

@@ -244,3 +244,48 @@ def test_a_job_that_must_be_checked_waits_until_the_daemon_has_seen_it(gate):
     assert gate.keeper.waiting() == [["c1"]]
     gate.keeper.update(nodes, time.time(), {"c1"}, checked=({"c1"}, time.time()))
     assert job.wait(60) == 0
+
+
+def hold_for_budget(gate, tmp_path, unchecked=()):
+    """c1 is up and under a budget. Returns the file in which the resume hook notes its calls."""
+    hook, calls = tmp_path / "the hook", tmp_path / "calls"
+    hook.write_text(f'#!/bin/sh\necho "[$1] $SLURM_CONF $SLURM_JOB_ID" >>{calls}\n')
+    hook.chmod(0o755)
+    gate.keeper.heed({"ResumeProgram": str(hook), "SLURM_CONF": "/a b/slurm.conf"})
+    nodes = {name: Node(name, frozenset({UP})) for name in ("c1", "c2")}
+    gate.keeper.update(nodes, time.time(), {"c1"}, ({"c1"}, time.time()), {"c1"}, unchecked)
+    return calls
+
+
+def test_a_job_under_a_budget_calls_for_a_daemon_that_is_down_and_waits_for_it(gate, tmp_path):
+    calls = hold_for_budget(gate, tmp_path)
+    gate.keeper.close()
+    assert not gate.waits("c2") and not calls.exists()
+    job = gate.arrive("c1")
+    until(lambda: calls.exists() and calls.read_text())
+    assert calls.read_text() == "[] /a b/slurm.conf \n" and job.poll() is None
+    gate.keeper = Gatekeeper(gate.state_dir, gate.woken.set)
+    hold_for_budget(gate, tmp_path)
+    assert gate.woken.is_set() and gate.keeper.waiting_jobs() == [7]
+    hold_for_budget(gate, tmp_path)
+    assert job.wait(60) == 0
+
+
+def test_a_job_that_cannot_be_judged_yet_waits_through_the_daemons_end(gate, tmp_path):
+    hold_for_budget(gate, tmp_path)
+    job = gate.waits("c1")
+    calls = hold_for_budget(gate, tmp_path, unchecked={7})
+    gate.keeper.close()
+    until(calls.exists)
+    assert job.poll() is None
+    (gate.dir / "checked").unlink()
+    assert job.wait(60) == 0
+
+
+def test_a_job_can_be_released_by_its_id(gate, tmp_path):
+    hold_for_budget(gate, tmp_path)
+    job = gate.waits("c1")
+    gate.keeper.release(8)
+    assert gate.keeper.nodes_by_job() == {7: ["c1"]}
+    gate.keeper.release(7)
+    assert job.wait(60) == 0

@@ -18,6 +18,8 @@ class ModelGate:
     def _attach(self, host):
         host.engine.at_gate = lambda: [job.nodes for job in self._waiting()]
         host.engine.decider.jobs_at_gate = lambda: [job.id for job in self._waiting()]
+        host.engine.quick_check.waiting = lambda: {job.id: job.nodes for job in self._waiting()}
+        host.engine.quick_check.release = lambda id: self._released.add((id, self.sim.slurm.job[id].restarts))
         host.engine.on_pass.append(self._release)
 
     def _waiting(self):

@@ -6,19 +6,22 @@ does not fit.
 """
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from slurm_burst.config.model import Config
+from slurm_burst.config.model import Config, Resource
 from slurm_burst.core.capacity.supply import Supply
 from slurm_burst.core.decisions import Decision, for_each
-from slurm_burst.core.events import ConfigLoaded, JobEndsRead, JobsChecked, JobsFitBudget, TookCharge
+from slurm_burst.core.events import ConfigLoaded, Event, JobEndsRead, JobsChecked, JobsFitBudget, TookCharge
+from slurm_burst.core.instances.pairing import InstanceState
 from slurm_burst.core.jobs.costs import JobCosts
 from slurm_burst.core.jobs.index import is_unfinished
 from slurm_burst.core.jobs.record import CheckedRun, Restriction
 from slurm_burst.core.jobs.taking_back import TakenBack
 from slurm_burst.core.money.budget import limits_of, needed_until
 from slurm_burst.core.money.commitments import is_unchecked
+from slurm_burst.core.nodes.states import NodeState
+from slurm_burst.core.reason import Reason
 from slurm_burst.core.snapshot import Snapshot
 from slurm_burst.core.update import Update
 from slurm_burst.slurm.types import Job
@@ -37,6 +40,17 @@ class BudgetCheck:
         self.unchecked: set[int] = set()  # the jobs that cannot be judged yet
         self.lacking_grants: set[int] = set()  # those of them whose grants are unknown
         self.wants_accounts = False
+
+    @classmethod
+    def admit(cls, snapshot: Snapshot, jobs: Iterable[Job]) -> tuple[list[int], list[Event]]:
+        """The ids of those that fit on warm nodes, and the events that record it. It needs no other jobs."""
+        supply = Supply(snapshot)
+        check = cls(snapshot, supply, TakenBack(snapshot))
+        for job in jobs:
+            if job.state == "CONFIGURING" and not job.het_id and is_warm(snapshot, job.nodes):
+                check._judge(job)
+        runs = {**snapshot.state.jobs.checked, **check._fit}
+        return list(check._fit), [JobsFitBudget(runs), JobEndsRead(supply.job_ends)]
 
     def plan(self) -> Iterator[Decision]:
         snapshot, known = self._snapshot, self._snapshot.state.jobs.checked
@@ -63,28 +77,37 @@ class BudgetCheck:
         return index.knows(id) and self._snapshot.state.jobs.checked_changed_at < index.began_at
 
     def _check(self, job: Job) -> Iterator[Decision]:
+        if job.id not in self._taken_back.ids and (reason := self._judge(job)):
+            old = self._snapshot.state.jobs.restrictions.get(job.id) or Restriction()
+            tried = tuple(sorted(self._resources_of(job)))
+            new = replace(old.within_budget(), over_budget_on=tried, node_count=len(job.nodes))
+            yield from self._taken_back.add(job, reason, new)
+
+    def _judge(self, job: Job) -> Reason | None:
+        """Why the job does not fit. None if it has fitted, and also if it cannot be judged yet."""
         snapshot, budget, costs = self._snapshot, self._supply.budget, self.costs
-        if job.id in self._taken_back.ids:
-            return
         if not budget.knows_grants or not self._knows_account(job):
             self.lacking_grants.add(job.id)
-            return
+            return None
+        if barred := budget.bars(job.account):
+            return barred
         pairs = [snapshot.pairs[name] for name in job.nodes if name in snapshot.pairs]
-        tried = {pair.resource.id: pair.resource for pair in pairs if pair.resource}
-        if not (reason := budget.bars(job.account)):
-            # What a launch in flight will cost is known only with its answer.
-            is_launching = not snapshot.nodes_being_launched.isdisjoint(job.nodes)
-            if is_launching or self._supply.spend_is_unknown or not all(map(costs.has_price, pairs)):
-                return
-            until = needed_until(snapshot.now, [job])
-            if not (exceeded := costs.commit(job, pairs, until)):
-                self._fit[job.id] = CheckedRun(job.restarts, job.time_limit)
-                self.unchecked.remove(job.id)
-                return
-            reason = costs.refusal(exceeded, job.account, tried.values(), len(job.nodes), until)
-        old = snapshot.state.jobs.restrictions.get(job.id) or Restriction()
-        new = replace(old.within_budget(), over_budget_on=tuple(sorted(tried)), node_count=len(job.nodes))
-        yield from self._taken_back.add(job, reason, new)
+        # What a launch in flight will cost is known only with its answer.
+        is_launching = not snapshot.nodes_being_launched.isdisjoint(job.nodes)
+        if is_launching or self._supply.spend_is_unknown or not all(map(costs.has_price, pairs)):
+            return None
+        until = needed_until(snapshot.now, [job])
+        if exceeded := costs.commit(job, pairs, until):
+            return costs.refusal(
+                exceeded, job.account, self._resources_of(job).values(), len(job.nodes), until
+            )
+        self._fit[job.id] = CheckedRun(job.restarts, job.time_limit)
+        self.unchecked.discard(job.id)
+        return None
+
+    def _resources_of(self, job: Job) -> dict[str, Resource]:
+        resources = map(self._snapshot.config.resource_of.get, job.nodes)
+        return {resource.id: resource for resource in resources if resource}
 
     def _knows_account(self, job: Job) -> bool:
         """Whether Slurm's accounts were read lately enough. The job's may just have been made or moved."""
@@ -98,6 +121,17 @@ class BudgetCheck:
             is_known = bool(has_no_accounting) or money.parents_read_at > job.submitted_at
         self.wants_accounts |= not is_known
         return bool(is_known)
+
+
+def is_warm(snapshot: Snapshot, nodes: Sequence[str]) -> bool:
+    """Whether all these nodes are ours and up, on instances that work, in one region."""
+    pairs = [snapshot.pairs[name] for name in nodes if name in snapshot.pairs]
+    places = [
+        pair.record.location.place
+        for pair in pairs
+        if pair.record and pair.node_state is NodeState.UP and pair.instance_state is InstanceState.SERVING
+    ]
+    return len(places) == len(nodes) and len(set(places)) == 1
 
 
 def sees_every_instance(snapshot: Snapshot) -> bool:

@@ -1,0 +1,25 @@
+"""Joins the gate to the engine."""
+
+from contextlib import suppress
+from functools import partial
+
+from slurm_burst.core.nodes.regions import Regions
+from slurm_burst.daemon.engine import Engine
+from slurm_burst.daemon.passes import Pass
+from slurm_burst.gate.keeper import Gatekeeper
+from slurm_burst.slurm.types import SlurmError
+
+
+def attach(gate: Gatekeeper, engine: Engine) -> None:
+    engine.at_gate, engine.decider.jobs_at_gate = gate.waiting, gate.waiting_jobs
+    engine.quick_check.waiting, engine.quick_check.release = gate.nodes_by_job, gate.release
+    engine.on_pass.insert(0, partial(_release_jobs, gate, engine))  # first, since jobs wait for it
+
+
+def _release_jobs(gate: Gatekeeper, engine: Engine, done: Pass) -> None:
+    with suppress(SlurmError):
+        gate.heed(engine.context.ports.slurm.settings())
+    snapshot, under_budget = done.snapshot, done.snapshot.config.checked_nodes
+    watched = Regions(snapshot).up_beside_another_region() | under_budget
+    seen = (snapshot.nodes if snapshot.aliases_lost_at else watched, done.jobs_as_of)
+    gate.update(done.fresh_nodes, snapshot.now, watched, seen, under_budget, done.plan.unchecked)
