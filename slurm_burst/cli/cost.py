@@ -65,3 +65,5 @@ def command(
     with reader.reading(Path(light.state_dir(config_path))) as db:
         report = cost.report(db, groups, max(0, start), end, limit, apportion)
     click.echo((cost.as_json if as_json else cost.as_csv if as_csv else cost.as_table)(report), nl=False)
+    if report.incomplete:
+        click.echo(f"Warning: this report is incomplete: {report.incomplete}.", err=True)

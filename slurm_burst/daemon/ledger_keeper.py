@@ -1,9 +1,11 @@
 """Keeps the ledger alike in memory, in the journal and in StateSaveLocation.
 
 The budget and `status` read the first, and `cost` the second. The third brings both up to date on the other
-controller of a pair, or after the journal is lost.
+controller of a pair, or after the journal is lost. The jobs' runs go the same way, by journal/sharing.py.
 """
 
+import math
+import sqlite3
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
@@ -14,10 +16,11 @@ from slurm_burst.core.instances.record import InstanceRecord
 from slurm_burst.core.money.ledger import kept_since, month_of
 from slurm_burst.daemon.clock import SMALLEST_STEP
 from slurm_burst.daemon.context import Context
-from slurm_burst.journal import books, lifetimes, sightings
+from slurm_burst.journal import books, lifetimes, runs, sightings
 from slurm_burst.journal.lifetimes import InstanceRow, prices_to_text, row_of
 from slurm_burst.journal.migrations import JournalError
 from slurm_burst.journal.shared import Shared, SharedStore
+from slurm_burst.journal.sharing import Sharing
 
 # A clock that is further behind the ledger than this is the one that is wrong, as before its first NTP reply.
 _LARGEST_CORRECTION = 86400
@@ -33,6 +36,8 @@ class LedgerKeeper:
         self._recorded: dict[str, InstanceRecord] = {}
         self._month = month_of(context.now)
         records, acted_last = context.state.instances.records, shared.journal == context.ports.journal.id
+        self._sharing, self._sharing_failed_at = Sharing(shared.history), -math.inf
+        self._take_over_history(0.0 if acted_last else shared.saved_at)
         rows = self._merge(acted_last)
         static = [name for resource in context.config.resources.values() for name in resource.static_names]
         context.ports.journal.write(partial(lifetimes.mark_static, nodes=static))
@@ -109,6 +114,12 @@ class LedgerKeeper:
         if self._unshared:
             self._store.add_lifetimes(list(self._unshared.values()), context.now)
             self._unshared.clear()
+        if abs(context.now - self._sharing_failed_at) >= CHECKPOINT_INTERVAL:
+            try:
+                if context.ports.journal.change(partial(self._sharing.share, now=context.now)):
+                    context.ports.journal.note_merge()
+            except JournalError:  # its next save reports that. Each try would add the same lines to the log
+                self._sharing_failed_at = context.now
 
     def set_back(self, seconds: float, after: float, rows: dict[str, InstanceRow] | None = None) -> None:
         """Corrects the times later than `after`, which a clock that was ahead by so much has given."""
@@ -123,19 +134,28 @@ class LedgerKeeper:
         )
         context.ports.journal.write(partial(books.reopen, moment=min(after, context.now) - seconds))
 
+    def _take_over_history(self, other_saved_at: float) -> None:
+        journal = self._context.ports.journal
+        with suppress(JournalError):  # its next save reports that
+            journal.change(self._sharing.catch_up)
+        if other_saved_at:
+            # A job that Slurm has forgotten since then ends there, and not when this journal last saw it.
+            journal.write(partial(runs.note_read, now=other_saved_at))
+        journal.note_merge()
+
     def _row_of(self, record: InstanceRecord) -> InstanceRow:
         """The record's row, with what only the config and the ledger know."""
         context = self._context
         resource = context.config.resource_of.get(record.node)
         known = context.state.ledger.get(record.id)
-        earlier = known.earlier_prices if known else ()
-        if known and known.price is not None and record.price not in (None, known.price):
-            earlier += ((context.now, known.price),)
-        return row_of(record)._replace(
-            is_static=bool(resource and record.node in resource.static_names),
-            # A change lies in the future only after the clock was set back.
-            earlier_prices=prices_to_text((min(until, context.now), price) for until, price in earlier),
-        )
+        row = row_of(record)._replace(is_static=bool(resource and record.node in resource.static_names))
+        if not known:
+            return row
+        # A change lies in the future only after the clock was set back.
+        earlier = [(min(until, context.now), price) for until, price in known.earlier_prices]
+        if known.price is not None and record.price not in (None, known.price):
+            earlier.append((context.now, known.price))
+        return row._replace(earlier_prices=prices_to_text(earlier))
 
     def _merge(self, acted_last: bool) -> dict[str, InstanceRow]:
         """The rows of both copies, each of which gets what it lacks."""
@@ -159,10 +179,16 @@ class LedgerKeeper:
         return {}
 
     def _saved_rows(self) -> dict[str, InstanceRow]:
+        """Those of this month, and those of the working records, which may be far older after a standby."""
+        context = self._context
+
+        def read(db: sqlite3.Connection) -> dict[str, InstanceRow]:
+            rows = lifetimes.read(db, kept_since(context.now))
+            older = (lifetimes.find(db, id) for id in context.state.instances.records if id not in rows)
+            return rows | {row.id: row for row in older if row}
+
         with suppress(JournalError):  # its next save reports that
-            return self._context.ports.journal.query(
-                partial(lifetimes.read, since=kept_since(self._context.now))
-            )
+            return context.ports.journal.query(read)
         return {}
 
     def _write(self, rows: Iterable[InstanceRow]) -> None:

@@ -23,9 +23,12 @@ class RunRecorder:
         self._known: dict[int, Job] | None = None
         self._settled_at = self._pruned_at = -math.inf
         self._select_parameters = ""
+        self._journal_version = (0, 0)
 
     def note(self, done: Pass) -> None:
         journal, now = self._context.ports.journal, done.snapshot.now
+        if self._journal_version != (version := (journal.times_made, journal.times_merged)):
+            self._journal_version, self._known = version, None
         if index := done.snapshot.job_index:
             if done.snapshot.has_queue:
                 self._note_queue(index.as_read, done.snapshot.nodes, now)

@@ -15,8 +15,7 @@ def spend_by_account(db: sqlite3.Connection, start: float, end: float) -> dict[s
 
     Whole days count also after their jobs have been pruned. `end` must not lie in the future.
     """
-    (stored_until,) = db.execute("SELECT accounts_until FROM books").fetchone()
-    stored_until = max(stored_until, books.settled_until(db) // DAY * DAY)
+    stored_until = books.accounts_until(db)
     first, last = math.ceil(start / DAY) * DAY, stored_until if end >= stored_until else end // DAY * DAY
     query = "SELECT account, sum(cost) FROM account_days WHERE day >= ? AND day < ? GROUP BY account"
     spent: dict[str, float] = defaultdict(float, db.execute(query, (first, last)))

@@ -18,6 +18,27 @@ def settled_until(db: sqlite3.Connection) -> int:
     return int(db.execute("SELECT max(settled_until, pruned_before) FROM books").fetchone()[0])
 
 
+def accounts_until(db: sqlite3.Connection) -> int:
+    """`account_days` holds the spend before this. Only sums from another controller end within a day."""
+    return max(
+        int(db.execute("SELECT accounts_until FROM books").fetchone()[0]), settled_until(db) // DAY * DAY
+    )
+
+
+def pruned_before(db: sqlite3.Connection) -> int:
+    return int(db.execute("SELECT pruned_before FROM books").fetchone()[0])
+
+
+def has_backlog(db: sqlite3.Connection) -> bool:
+    """Whether older rows are yet to be read from the shared history."""
+    return bool(db.execute("SELECT backlog_from IS NOT NULL FROM sharing").fetchone()[0])
+
+
+def keep_account_days(db: sqlite3.Connection) -> None:
+    """Keeps the sums of the days so far as they are, since some of their rows are lost."""
+    db.execute("UPDATE books SET accounts_kept_before = ?", (accounts_until(db) // DAY * DAY,))
+
+
 def detailed_since(db: sqlite3.Connection) -> int:
     """Earlier sums come from format 2, and are yet to be apportioned. It is 0 once there are none."""
     return int(db.execute("SELECT detailed_since FROM books").fetchone()[0])
@@ -49,7 +70,10 @@ def reopen(db: sqlite3.Connection, moment: float) -> None:
 
 def settle(db: sqlite3.Connection, now: float, effort: float = 3000) -> None:
     """Stops after about `effort` rows, so that a long catch-up never holds up a pass."""
-    for column in ("pruned_before", "accounts_until"):  # ahead only if the clock has been set back
+    if has_backlog(db):
+        return
+    # These are ahead only if the clock has been set back.
+    for column in ("pruned_before", "accounts_until", "accounts_kept_before"):
         db.execute(f"UPDATE books SET {column} = ? WHERE {column} > ?", (now // DAY * DAY, now))
     hour = settled_until(db)
     while hour + HOUR + _LAG <= now and effort > 0:
@@ -60,6 +84,12 @@ def settle(db: sqlite3.Connection, now: float, effort: float = 3000) -> None:
             _write_day(db, hour - DAY)
             # News about older days reaches the accounts once it is settled, which keeps their sums quick.
             db.execute("UPDATE books SET accounts_until = max(accounts_until, ?)", (hour - 2 * DAY,))
+    # The journal's own hours now take the place of another controller's sum for part of a day.
+    db.execute(
+        "UPDATE books SET accounts_until = accounts_until / ?1 * ?1"
+        " WHERE accounts_until % ?1 AND accounts_until <= ?2",
+        (DAY, hour),
+    )
     _add_detail(db, effort)
 
 
@@ -69,7 +99,7 @@ def prune(db: sqlite3.Connection, before: float) -> None:
         "UPDATE books SET pruned_before = max(pruned_before, ?)",
         (min(before, settled_until(db)) // DAY * DAY,),
     )
-    (day,) = db.execute("SELECT pruned_before FROM books").fetchone()
+    day = pruned_before(db)
     db.execute("DELETE FROM runs WHERE ended_at < ?", (day,))
     db.execute("DELETE FROM instances WHERE ended_at < ?", (day,))
     db.execute(
@@ -135,6 +165,8 @@ def _write_day(db: sqlite3.Connection, day: int) -> None:
         " GROUP BY apportioned, origin, part, user, account",
         (DAY, day, HOUR, day, day + DAY),
     )
+    if db.execute("SELECT ? < accounts_kept_before FROM books", (day,)).fetchone()[0]:
+        return
     db.execute("DELETE FROM account_days WHERE day = ?", (day,))
     db.execute(
         "INSERT INTO account_days SELECT start, account, sum(cost) FROM totals"

@@ -32,6 +32,8 @@ _BOOKS = (
     " coalesce((SELECT max(start) + 3600 FROM totals WHERE length = 3600), 0)",
     # `account_days` is used for the time before this, even while those hours are not settled.
     "ALTER TABLE books ADD COLUMN accounts_until INTEGER NOT NULL DEFAULT 0",
+    # Earlier days of `account_days` are never worked out again.
+    "ALTER TABLE books ADD COLUMN accounts_kept_before INTEGER NOT NULL DEFAULT 0",
     """CREATE TABLE origins (
         id INTEGER PRIMARY KEY,
         queue TEXT NOT NULL,
@@ -124,7 +126,40 @@ _TRIGGERS = (
 )
 
 
+def _listing_changes(table: str, keys: str, values: str, columns: str) -> tuple[str, str]:
+    old, new = (", ".join(f"{row}.{column}" for column in columns.split()) for row in ("old", "new"))
+    body = f"BEGIN INSERT INTO unshared ({keys}) VALUES ({values}); END"
+    return (
+        f"CREATE TRIGGER share_new_{table} AFTER INSERT ON {table} {body}",
+        f"CREATE TRIGGER share_changed_{table} AFTER UPDATE ON {table} WHEN ({old}) IS NOT ({new}) {body}",
+    )
+
+
+_SHARING = (
+    # Where the shared history is, how far its log has been read, and which of its older files are left.
+    """CREATE TABLE sharing (
+        directory TEXT NOT NULL, file TEXT, offset INTEGER, backlog_from TEXT, backlog_through TEXT
+    )""",
+    "INSERT INTO sharing (directory) VALUES ('')",
+    # The instances and runs whose last change is not in that log yet.
+    "CREATE TABLE unshared (id INTEGER PRIMARY KEY, instance TEXT, job INTEGER, submitted_at REAL)",
+    *_listing_changes(
+        "instances",
+        "instance",
+        "new.id",
+        "node resource price launched_at registered_at ended_at why_ended"
+        " cloud_account is_static earlier_prices",
+    ),
+    *_listing_changes(
+        "runs",
+        "job, submitted_at",
+        "new.job, new.submitted_at",
+        "state allocated_at started_at ended_at exit_code",
+    ),
+)
+
+
 def migrate(db: sqlite3.Connection) -> None:
-    for statement in (*_ROWS, *_BOOKS, *_TRIGGERS):
+    for statement in (*_ROWS, *_BOOKS, *_TRIGGERS, *_SHARING):
         db.execute(statement)
     format_3_export.migrate(db)

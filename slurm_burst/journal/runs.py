@@ -38,8 +38,8 @@ class RunRow(NamedTuple):
     weights: str
 
 
-COLUMNS = ", ".join(RunRow._fields)
-_INSERT = f"INSERT INTO runs ({COLUMNS}) VALUES ({', '.join('?' * len(RunRow._fields))})"
+_COLUMNS = ", ".join(RunRow._fields)
+INSERT = f"INSERT INTO runs ({_COLUMNS}) VALUES ({', '.join('?' * len(RunRow._fields))})"
 
 
 def shows_a_run(job: Job) -> bool:
@@ -93,6 +93,18 @@ def close_vanished(db: sqlite3.Connection, submitted: Mapping[int, float | None]
             books.reopen(db, end)
 
 
+def read(db: sqlite3.Connection, since: float) -> list[RunRow]:
+    """The runs that are open, or that ended at `since` or later."""
+    query = f"SELECT {_COLUMNS} FROM runs WHERE ended_at IS NULL OR ended_at >= ?"
+    return list(map(RunRow._make, db.execute(query, (since,))))
+
+
+def find(db: sqlite3.Connection, job: int | None, submitted_at: float | None) -> RunRow | None:
+    query = f"SELECT {_COLUMNS} FROM runs WHERE job = ? AND submitted_at = ?"
+    row = db.execute(query, (job, submitted_at)).fetchone()
+    return RunRow(*row) if row else None
+
+
 def open_jobs(db: sqlite3.Connection) -> list[int]:
     return [job for (job,) in db.execute("SELECT job FROM runs WHERE ended_at IS NULL")]
 
@@ -117,7 +129,7 @@ def _insert(db: sqlite3.Connection, job: Job, born: float, weights: str) -> None
         *(job.started_at, started_at, _end(job)),
         *(job.name, ",".join(job.partitions), job.qos, job.exit_code, job.tres, weights),
     )
-    db.execute(_INSERT, row)
+    db.execute(INSERT, row)
     books.reopen(db, job.started_at)
 
 

@@ -8,6 +8,7 @@ import json
 import os
 import re
 import secrets
+import socket
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -23,6 +24,7 @@ from slurm_burst.core.money.ledger import CarriedSpend
 from slurm_burst.errors import BurstError
 from slurm_burst.files import write_atomically
 from slurm_burst.journal import controllers
+from slurm_burst.journal.folder import DiskFolder, Folder, MemoryFolder
 from slurm_burst.journal.lifetimes import InstanceRow
 from slurm_burst.journal.records import StoredLocation, convert
 
@@ -45,6 +47,7 @@ class Shared:
     last_seen: Mapping[str, float] = field(default_factory=dict)  # when each instance was last seen to run
     recipes: Mapping[str, str] = field(default_factory=dict)  # by source key
     carried: CarriedSpend = field(default_factory=CarriedSpend)
+    history: Folder = field(default_factory=MemoryFolder, compare=False)  # has the files of history_files.py
 
 
 class SharedStore(Protocol):
@@ -72,6 +75,7 @@ class _StoredShared:
 
     format: int
     journal: str = ""
+    host: str = ""  # of that journal
     paused: str = ""
     saved_at: float = 0.0
     locations: tuple[StoredLocation, ...] = ()
@@ -115,6 +119,7 @@ class SharedFiles:
     def __init__(self, settings: Mapping[str, str], state_dir: Path, read_only: bool = False) -> None:
         self._directory = Path(settings["StateSaveLocation"]) / "slurm-burst"
         self._read_only = read_only
+        self._history = DiskFolder(self._directory, self._reporting, read_only)
         user = settings.get("SlurmUser", "root(0)").partition("(")[0]
         if not read_only and os.geteuid() == 0 and user != "root":
             fix = f"run `chown -R {user} {state_dir}` and start it again"
@@ -152,20 +157,22 @@ class SharedFiles:
         with self._reporting("read shared.json in"):
             text = _read(self._directory / "shared.json")
             if text is None:
-                return Shared()
+                return Shared(history=self._history)
             try:
                 stored = _SHARED.validate_python(self._migrated(text))
             except ValueError:
                 self._write("shared.json.damaged", text)
-                return Shared(journal="unknown")
+                return Shared(journal="unknown", history=self._history)
         locations = tuple(convert(each, Location) for each in stored.locations)
         carried = CarriedSpend(stored.spent_through, stored.spent)
-        return convert(stored, Shared, locations=locations, carried=carried)
+        return convert(stored, Shared, locations=locations, carried=carried, history=self._history)
 
     def save(self, shared: Shared) -> None:
         locations = tuple(convert(each, StoredLocation) for each in shared.locations)
         spent = {"spent": shared.carried.by_queue, "spent_through": shared.carried.through}
-        stored = convert(shared, _StoredShared, format=FORMAT, locations=locations, **spent)
+        stored = convert(
+            shared, _StoredShared, format=FORMAT, host=socket.gethostname(), locations=locations, **spent
+        )
         with self._reporting("write to"):
             self._write("shared.json", _SHARED.dump_json(stored))
 

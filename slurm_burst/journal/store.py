@@ -46,6 +46,7 @@ class Journal:
         self.damage = ""  # what had to be dropped or replaced, until it has been reported
         self.has_gaps = False  # some working records could not be read
         self.times_made = 0  # rises when an empty journal is made, as after the file is deleted
+        self.times_merged = 0  # rises when another daemon may have left runs open
 
     def load(self) -> State:
         """The working state. Raises JournalError for a format that is newer, or that fails to migrate."""
@@ -71,6 +72,17 @@ class Journal:
             return read(self._open())
         except (sqlite3.Error, OSError) as error:
             raise JournalError(f"cannot read the journal {self._path}: {error}") from error
+
+    def change(self, work: Callable[[sqlite3.Connection], T]) -> T:
+        """The result of `work`, which runs at once in a transaction of its own."""
+        try:
+            with self._open() as db:
+                return work(db)
+        except (sqlite3.Error, OSError) as error:
+            raise JournalError(f"cannot write the journal {self._path}: {error}") from error
+
+    def note_merge(self) -> None:
+        self.times_merged += 1
 
     def add(self, event: LoggedEvent) -> None:
         self._events.append(event)

@@ -14,6 +14,7 @@ from slurm_burst.errors import BurstError
 from slurm_burst.journal import books
 from slurm_burst.journal.costs import GROUPS, HAS_JOB, Period, Sums, describe_job, needs_detail
 from slurm_burst.journal.split import HOUR, PARTS, Amount
+from slurm_burst.journal.standing import why_incomplete
 from slurm_burst.reports.table import table
 from slurm_burst.text import printable
 
@@ -46,6 +47,7 @@ class Report:
     rows: list[Row]
     currency: str = "USD"
     is_apportioned: bool = False
+    incomplete: str = ""  # why the figures cannot be relied on
 
 
 def report(
@@ -67,7 +69,7 @@ def report(
         groups, rows = (*_JOB_COLUMNS, *others), _job_rows(db, period, others, limit)
     else:
         rows = _rows(groups, period.by(*groups))
-    return Report(groups, start, end, rows, books.currency(db), apportion)
+    return Report(groups, start, end, rows, books.currency(db), apportion, why_incomplete(db))
 
 
 def _rows(groups: Sequence[str], sums: Sums, first_labels: tuple[str, ...] = ()) -> list[Row]:
@@ -181,6 +183,8 @@ def as_json(report: Report) -> str:
         "rows": [dict(zip(report.columns, row.labels, strict=True)) | _figures(row) for row in rows],
         "total": _figures(total),
     }
+    if report.incomplete:
+        document["incomplete"] = report.incomplete
     return json.dumps(document, indent=2) + "\n"
 
 

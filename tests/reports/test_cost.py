@@ -46,7 +46,8 @@ class Cluster:
 
     def instance(self, id, node, price, since, registered, until, **more):
         instance = Instance(id, "z", "t", "spot", Status.GONE, 0, "", "", "")
-        times = {"registered_at": registered and MIDNIGHT + registered, "billed_until": MIDNIGHT + until}
+        end = 0 if until is None else MIDNIGHT + until
+        times = {"registered_at": registered and MIDNIGHT + registered, "billed_until": end}
         where = {"resource": f"queue-{node}/r", "node": node, "price": price}
         record = InstanceRecord(
             instance, Location("c", "r"), 0, billed_from=MIDNIGHT + since, **where, **times

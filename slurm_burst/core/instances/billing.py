@@ -3,7 +3,7 @@
 import math
 from dataclasses import replace
 
-from slurm_burst.backends.types import Instance, Status
+from slurm_burst.backends.types import Instance, Refusal, Status
 from slurm_burst.core import events
 from slurm_burst.core.capacity.record import Capacity
 from slurm_burst.core.instances.record import InstanceRecord
@@ -31,14 +31,24 @@ def billed(update: Update, record: InstanceRecord) -> InstanceRecord:
 
 
 def fill_in_prices(update: Update, event: events.OfferingsRead | events.PricesRead) -> None:
-    """An instance keeps the first price that was known for it."""
+    """A spot instance follows its source's prices. Any other keeps the first price that was known for it."""
     records = update.state.instances.records
     for id, record in records.items():
-        if (
-            record.price is None
-            and (price := listed_price(update.state.capacity, record.instance)) is not None
-        ):
-            records[id] = replace(record, price=price)
+        if record.price is None or _follows(update, record, event):
+            price = listed_price(update.state.capacity, record.instance)
+            if price not in (None, record.price):
+                records[id] = replace(record, price=price)
+
+
+def _follows(update: Update, record: InstanceRecord, event: events.OfferingsRead | events.PricesRead) -> bool:
+    """Whether the event has a fresh spot price for it, and the ledger is there to keep its earlier one."""
+    return (
+        isinstance(event, events.PricesRead)
+        and not isinstance(event.answer, Refusal)
+        and (record.instance.source, record.instance.capacity) == (event.source.key, "spot")
+        and not record.billed_until
+        and update.state.ledger.get(record.id) is not None
+    )
 
 
 def take_over(update: Update, event: events.LedgerRead) -> None:
