@@ -8,7 +8,7 @@ from slurm_burst.config import light
 from slurm_burst.errors import BurstError
 from slurm_burst.journal import reader
 from slurm_burst.journal.costs import GROUPS
-from slurm_burst.reports import cost
+from slurm_burst.reports import cost, own_cost
 from slurm_burst.reports.moments import moment
 
 _DEFAULT_LIMIT = 20
@@ -52,7 +52,8 @@ def command(
 ) -> None:
     """Report what instances cost, showing boots, idle time and failed launches separately.
 
-    The figures are compute-only estimates. Days, and times without a zone, are in UTC.
+    The figures are compute-only estimates. Days, and times without a zone, are in UTC. Users other than
+    root and SlurmUser see their own jobs.
     """
     if as_json and as_csv:
         raise click.UsageError("give --json or --csv, not both")
@@ -62,8 +63,14 @@ def command(
     if start >= end:
         raise BurstError("the period is empty: --since must be in the past, and before --until")
     groups = [group.replace("-", "_") for group in by]
-    with reader.reading(Path(light.state_dir(config_path))) as db:
-        report = cost.report(db, groups, max(0, start), end, limit, apportion)
+    view = (groups, max(0, start), end, limit, apportion)
+    state_dir = Path(light.state_dir(config_path))
+    form: own_cost.Form = "json" if as_json else "csv" if as_csv else "table"
+    if reader.is_private(state_dir):
+        click.echo(own_cost.own_report(state_dir, *view, form), nl=False)
+        return
+    with reader.reading(state_dir) as db:
+        report = cost.report(db, *view)
     click.echo((cost.as_json if as_json else cost.as_csv if as_csv else cost.as_table)(report), nl=False)
     if report.incomplete:
         click.echo(f"Warning: this report is incomplete: {report.incomplete}.", err=True)

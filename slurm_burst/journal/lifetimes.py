@@ -57,7 +57,9 @@ INSERT INTO instances VALUES ({", ".join("?" * len(InstanceRow._fields))}) ON CO
     price = coalesce(excluded.price, price), launched_at = excluded.launched_at,
     bound_at = coalesce(bound_at, excluded.bound_at),
     registered_at = coalesce(registered_at, excluded.registered_at),
-    ended_at = excluded.ended_at, why_ended = excluded.why_ended,
+    ended_at = excluded.ended_at,
+    why_ended = CASE WHEN ended_at = excluded.ended_at AND why_ended != '' THEN why_ended
+        ELSE excluded.why_ended END,
     cloud_account = coalesce(excluded.cloud_account, cloud_account),
     is_static = coalesce(nullif(is_static, 0), excluded.is_static, is_static),
     earlier_prices = coalesce(excluded.earlier_prices, earlier_prices)

@@ -20,6 +20,11 @@ def readable(state_dir: Path) -> bool:
     return os.access(state_dir / JOURNAL_NAME, os.R_OK)
 
 
+def is_private(state_dir: Path) -> bool:
+    """Whether there is a journal that this user may not read."""
+    return os.access(state_dir / JOURNAL_NAME, os.F_OK) and not readable(state_dir)
+
+
 @contextmanager
 def reading(state_dir: Path) -> Iterator[sqlite3.Connection]:
     """One unchanging view."""

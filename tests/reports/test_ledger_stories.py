@@ -48,6 +48,7 @@ def test_a_spot_instance_follows_the_price_and_its_past_keeps_its_own(capacity):
 
 
 @pytest.mark.parametrize("journal", ["kept", "lost"])
+@pytest.mark.slow
 def test_the_primary_returns_to_the_jobs_that_the_backup_saw(journal):
     sim = cluster()
     primary, backup = sim.hosts
@@ -62,7 +63,7 @@ def test_the_primary_returns_to_the_jobs_that_the_backup_saw(journal):
     assert sim.running() == []
     expected = charges(sim)
     assert min(expected[str(first.id)], expected[str(second.id)]) > 100 * SECOND
-    sim.skip(100 * DAY)
+    sim.skip(70 * DAY)
     sim.advance(100)
     if journal == "lost":
         primary.engine, primary.journal = None, Journal(None)

@@ -87,7 +87,7 @@ def pair(tmp_path, monkeypatch):
         yield Pair(tmp_path, stack)
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (1, 2, 3))])
 def test_spend_is_whole_at_once_after_any_takeover_and_the_reports_become_alike(pair, seed):
     chance, hosts = random.Random(seed), [pair.host, pair.new_host()]
 
