@@ -1,0 +1,82 @@
+"""Each run's part of what the books charge to its job, with boot and idle time apportioned."""
+
+import math
+import sqlite3
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from slurm_burst.journal import books
+from slurm_burst.journal.split import HOUR, Amount, JobKey, split
+
+_HOURS = """(
+    SELECT start, part, cost, seconds, unpriced FROM job_hours
+        WHERE job = ?1 AND born = ?2 AND start >= {first} AND start < {last}
+    UNION ALL SELECT start, part, cost, seconds, unpriced FROM unsettled_hours WHERE job = ?1 AND born = ?2
+)"""
+
+
+class _Run(NamedTuple):
+    submitted_at: float
+    allocated_at: float
+    started_at: float  # its end, if it never started
+    ended_at: float  # in the future, if it is open
+
+
+class RunCosts:
+    """Reads the books for the hours that they hold, and has `split` work out the others.
+
+    Those go into a temporary table. After a takeover or an upgrade, they can be too many to keep in memory.
+    """
+
+    def __init__(self, db: sqlite3.Connection, now: float) -> None:
+        self._db, self._now = db, now
+        last = books.settled_until(db)
+        first = min(books.detailed_since(db), last)
+        hours = _HOURS.format(first=first, last=last)
+        self._each_hour = f"SELECT * FROM {hours}"
+        self._total = f"SELECT total(cost), total(seconds), total(unpriced) FROM {hours}"
+        db.execute("CREATE TEMP TABLE unsettled_hours (job, born, start, part, cost, seconds, unpriced)")
+        of_format_2 = range(books.first_hour(db) or first, first, HOUR)
+        for hour in (*of_format_2, *range(last, math.ceil(now), HOUR)):
+            items = split(db, hour, min(hour + HOUR, now)).items()
+            db.executemany(
+                "INSERT INTO unsettled_hours VALUES (?, ?, ?, ?, ?, ?, ?)",
+                ((*item.job, hour, item.part, *amount) for item, amount in items if item.job),
+            )
+        db.execute("CREATE INDEX temp.unsettled_hours_by_job ON unsettled_hours (job, born)")
+
+    def of_job(self, job: tuple[int, float]) -> Amount:
+        return Amount(*self._db.execute(self._total, job).fetchone())
+
+    def of_run(self, job: tuple[int, float], submitted_at: float) -> Amount:
+        """The books keep a job by the hour. So an hour that two of its runs share is divided between them."""
+        query = (
+            "SELECT submitted_at, allocated_at, coalesce(started_at, ended_at, ?1), coalesce(ended_at, ?1)"
+            " FROM runs WHERE job = ?2 AND born = ?3 ORDER BY submitted_at"
+        )
+        runs = [_Run(*row) for row in self._db.execute(query, (self._now + HOUR, *job))]
+        index, total = [run.submitted_at for run in runs].index(submitted_at), Amount()
+        for hour, part, *amount in self._db.execute(self._each_hour, job):
+            share = _shares(runs, hour, part)[index]
+            total.add(*(value * share for value in amount))
+        return total
+
+    def still_growing(self) -> set[JobKey]:
+        """The jobs that pay for a node that is idle or booting just now."""
+        items = split(self._db, self._now, self._now + 1)
+        return {item.job for item in items if item.job and item.part != "jobs"}
+
+
+def _shares(runs: Sequence[_Run], hour: float, part: str) -> list[float]:
+    """Running time goes by how long each run ran in that hour, and boots by how long each waited.
+
+    The rest goes to the last run that had ended, if it is idle time, or else to the last that had begun.
+    """
+    end = hour + HOUR
+    spans = [run[2:] if part == "jobs" else run[1:3] for run in runs]
+    seconds = [max(0, min(until, end) - max(since, hour)) for since, until in spans]
+    if part != "idle" and (whole := sum(seconds)):
+        return [each / whole for each in seconds]
+    ended = [run for run in runs if run.ended_at < end and part == "idle"]
+    payer = (ended or [run for run in runs if run.allocated_at < end] or runs[:1])[-1]
+    return [float(run is payer) for run in runs]

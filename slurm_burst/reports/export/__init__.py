@@ -1,0 +1,1 @@
+"""What `slurm-burst export` writes, and how each record is delivered once."""

@@ -1,0 +1,67 @@
+"""Writes an export so that nobody sees half a file, and only its owner can read it."""
+
+import io
+import os
+import stat
+import sys
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from slurm_burst.errors import BurstError
+
+
+def to_standard_output(lines: Iterable[str]) -> None:
+    """Returns once the pipe has taken every line, or a redirected file has them on its disk."""
+    stream = sys.stdout.buffer
+    try:
+        stream.writelines(map(str.encode, lines))
+        stream.flush()
+        with suppress(io.UnsupportedOperation):
+            if stat.S_ISREG(os.fstat(stream.fileno()).st_mode):
+                os.fsync(stream.fileno())
+    except BrokenPipeError:
+        raise  # click ends quietly, as after `| head`
+    except OSError as error:
+        with suppress(OSError):
+            stream.close()  # or Python would try the write again as it exits
+        raise BurstError(f"cannot write to standard output: {error.strerror}") from error
+
+
+def to_file(path: Path, lines: Iterable[str]) -> None:
+    """Replaces the file once the new one is whole."""
+    if path.is_symlink() or (path.exists() and not path.is_file()):
+        raise BurstError(f"{path} is not a regular file, so it is left alone; redirect standard output to it")
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        write_draft(draft, lines)
+        publish(draft, path)
+    except OSError as error:
+        raise BurstError(f"cannot write {path}: {error.strerror}") from error
+
+
+def write_draft(draft: Path, lines: Iterable[str]) -> None:
+    """Makes a new file that survives a power cut. After an error there is none."""
+    descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+    try:
+        with os.fdopen(descriptor, "w", encoding="utf-8", newline="") as file:
+            file.writelines(lines)
+            file.flush()
+            os.fsync(descriptor)
+        _sync(draft.parent)
+    except BaseException:
+        draft.unlink()
+        raise
+
+
+def publish(draft: Path, path: Path) -> None:
+    draft.replace(path)
+    _sync(path.parent)
+
+
+def _sync(directory: Path) -> None:
+    descriptor = os.open(directory, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
