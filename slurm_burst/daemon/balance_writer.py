@@ -9,12 +9,15 @@ from pathlib import Path
 from typing import Any
 
 from slurm_burst.config.model import Config
+from slurm_burst.core.money.budget import Budget
 from slurm_burst.core.money.grants import Balance
 from slurm_burst.daemon.passes import Pass
 from slurm_burst.files import write_atomically
 from slurm_burst.reports.balance import BALANCES_NAME, utc_day
 
 _HEARTBEAT = 60
+# Commitments change with every pass, and thousands of grants take a while to write.
+_REST_PER_GRANT = 0.001
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,12 @@ class Balances:
             "has_grants": self.config.accounts is not None,
             "grants": [row_of(each) for each in sorted(shown, key=lambda each: each.account)],
         }
+
+
+def knows_spend(done: Pass) -> bool:
+    """Whether the pass's balances are for this month and for the grants as they now are."""
+    snapshot = done.snapshot
+    return Budget(snapshot.now, snapshot.config, {}, snapshot.state.money).knows_grants
 
 
 def row_of(balance: Balance) -> dict[str, Any]:
@@ -60,8 +69,10 @@ class BalanceWriter:
     def note(self, done: Pass, shared_directory: Path) -> Balances:
         self.latest = Balances(done.snapshot.config, done.snapshot.now, done.plan.balances, shared_directory)
         new, old = self.latest, self._written
-        if old and old.config is new.config and old.each == new.each and abs(new.at - old.at) < _HEARTBEAT:
-            return new
+        if old and old.config is new.config:
+            interval = _HEARTBEAT if old.each == new.each else len(new.each) * _REST_PER_GRANT
+            if abs(new.at - old.at) < interval:
+                return new
         document = new.document(new.each) | {"shared_directory": str(shared_directory)}
         with suppress(OSError):  # `status` itself reports a full disk
             write_atomically(self._path, json.dumps(document).encode(), 0o600)

@@ -111,17 +111,15 @@ class Exporter(Collector):
         yield from self._grants()
 
     def _grants(self) -> Iterator[GaugeMetricFamily]:
-        if not (last := self._engine.last) or not last.plan.balances:
-            return
-        balances, percents = last.plan.balances, last.snapshot.config.grant_warnings.at_percent
+        last, percents = self._engine.last, self._context.config.grant_warnings.at_percent
+        balances = last.plan.balances if last else ()
         tally = Tally(percent for each in balances for percent in reached(each, percents))
-        counts = {(f"{percent:g}",): tally[percent] for percent in percents}
+        counts = {(f"{percent:g}",): tally[percent] for percent in percents if balances}
         yield _gauge("grants_running_out", "Grants of which this much is spent.", ("percent",), counts)
         # Any user of this host can read the metrics.
-        if "usage" not in self._status.private:
-            for field, (name, meaning) in _GRANTS.items():
-                values = {(each.account,): getattr(each, field) for each in balances}
-                yield _gauge(name, meaning, ("account",), values)
+        named = () if "usage" in self._status.private else balances
+        for field, (name, meaning) in _GRANTS.items():
+            yield _gauge(name, meaning, ("account",), {(b.account,): getattr(b, field) for b in named})
 
     def _time_boots(self, done: Pass) -> None:
         records = self._context.state.instances.records

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from slurm_burst.core.money.grants import Balance, grants_for, period_of
+from slurm_burst.core.money.grants import balance_of, grants_for
 from slurm_burst.daemon.balance_writer import Balances
 from slurm_burst.errors import BurstError
 from slurm_burst.journal import reader
@@ -73,9 +73,7 @@ def own_balances(balances: Balances, membership: Membership, viewer: Viewer) -> 
         without_grant += [account] * (not grants and balances.config.accounts is not None)
         for holder, grant in grants.items():
             # An account under "*" has no balance until it has spent something.
-            limit, is_monthly = grant.total or grant.per_month or 0, grant.per_month is not None
-            unused = Balance(holder, limit, is_monthly, *period_of(grant, balances.at), 0, 0)
-            shown[holder] = known.get(holder, unused)
+            shown[holder] = known.get(holder) or balance_of(holder, grant, balances.at)
     document = balances.document(shown.values()) | {"accounts_without_grant": without_grant}
     document = with_corrections(document, balances.shared_directory, membership.accounts.__contains__)
     if not viewer.sees("usage"):

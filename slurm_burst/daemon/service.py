@@ -18,7 +18,7 @@ from slurm_burst.core.reason import Reason
 from slurm_burst.core.update import LogEntry
 from slurm_burst.daemon import wiring
 from slurm_burst.daemon.address_list import AddressList
-from slurm_burst.daemon.balance_writer import BalanceWriter
+from slurm_burst.daemon.balance_writer import BalanceWriter, knows_spend
 from slurm_burst.daemon.engine import Engine
 from slurm_burst.daemon.grant_warnings import GrantWarner
 from slurm_burst.daemon.lock import DaemonLock
@@ -161,6 +161,9 @@ class Service:
         gate.update(done.fresh_nodes, snapshot.now, watched, (to_check, done.jobs_as_of))
 
     def _follow_grants(self, done: Pass) -> None:
+        # Until the spend has been read, a grant would seem to be untouched.
+        if not knows_spend(done):
+            return
         with suppress(SlurmError):
             directory = corrections.directory_of(self._engine.context.ports.slurm.settings())
             self._warner.note(self._balances.note(done, directory))

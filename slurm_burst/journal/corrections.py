@@ -6,13 +6,13 @@ only ever added.
 
 import fcntl
 import json
-import math
 import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 FILE_NAME = "corrections.jsonl"
+_TOO_LARGE = 1e13  # for an amount or a time
 
 
 class Correction(NamedTuple):
@@ -74,8 +74,8 @@ def _parse(line: bytes) -> Correction | None:
         fields = json.loads(line.decode("utf-8-sig"), parse_int=float)
         # A later release may add fields.
         found = Correction(**{name: fields[name] for name in Correction._fields if name in fields})
-    except (ValueError, TypeError):
+    except (ValueError, TypeError, RecursionError):
         return None
     texts = all(isinstance(each, str) for each in (found.id, found.account, found.note, found.made_by))
     numbers = (found.at, found.amount, found.made_at)
-    return found if texts and all(isinstance(n, float) and math.isfinite(n) for n in numbers) else None
+    return found if texts and all(isinstance(n, float) and abs(n) < _TOO_LARGE for n in numbers) else None

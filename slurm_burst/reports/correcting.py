@@ -41,7 +41,8 @@ def correct(config_path: str, account: str, amount: float, note: str, day: date 
         raise BurstError(
             f"cannot write to {directory}: {error}. See `slurm-burst balance` before you try again"
         ) from error
-    yield f"Recorded: {amount:+,.2f} {config.currency} for {printable(account)} on {utc_day(at)}."
+    what = f"{amount:+,.2f} {config.currency} for {printable(account)} on {utc_day(at)}"
+    yield f"Recorded: {what}. The balance follows within about a minute."
     try:
         controls.order("correct", correction=made)
     except BurstError as error:

@@ -12,9 +12,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from slurm_burst.slurm import parse
-from slurm_burst.slurm.commands import Commands, ignoring_error, scratch_file
+from slurm_burst.slurm.commands import Commands, scratch_file
 from slurm_burst.slurm.squeue import job_specifier
-from slurm_burst.slurm.types import Job, Node
+from slurm_burst.slurm.types import Job, Node, SlurmError, SlurmUnreachable
 
 _JOBS_PER_CALL = 500
 # MinCPUsNode comes next where a job has no JOB_GRES, and users' text follows it.
@@ -71,9 +71,13 @@ class JobGpus:
         between, in_times = (f"x{secrets.token_hex(6)}x" for _ in range(2))
         script = "".join(f"show job {_only(job)}\nshow hostnames {between}\n" for job in jobs)
         with scratch_file() as output:
-            with ignoring_error("Invalid job id"):
+            try:
                 variables = {"SLURM_TIME_FORMAT": f"{in_times}%s"}
                 self._commands.run("scontrol", "-a", "-d", script=script, output=output, variables=variables)
+            except SlurmError as error:
+                # scontrol exits with 1 if any one job is missing, and still shows the others.
+                if isinstance(error, SlurmUnreachable):
+                    raise
             output.seek(0)
             # scontrol may echo each line of its input, which has the mark too.
             records = output.read().decode(errors="replace").split(f"\n{between}\n")

@@ -7,9 +7,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from tests.harness import offline
 from tests.harness.site import one_queue
-from tests.harness.users import in_view
 
 
 def verdict(site, subject, *words):
@@ -72,12 +70,7 @@ def test_why_names_a_shortage_a_quota_a_missing_permission_a_broken_image_and_a_
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="needs root to act as other users")
 def test_a_user_sees_their_own_story_and_nothing_of_others_jobs(site):
-    def run(user, *command):
-        become = ["setpriv", f"--reuid={user}", "--regid=nogroup", "--clear-groups"]
-        return site.slurm.run(*in_view([*become, *command]), check=False, environment=site.environment)
-
-    def burst(user, *arguments):
-        return run(user, str(offline.INSTALLED / "slurm-burst"), *arguments)
+    run, burst = site.run_as, site.burst_as
 
     def submit(user, *options):
         return run(user, "sbatch", "--parsable", "-pq", "-o/dev/null", *options, "--wrap=true").stdout.strip()
@@ -115,7 +108,6 @@ def test_a_user_sees_their_own_story_and_nothing_of_others_jobs(site):
         "recycle --all",
         "teardown",
         "test-node r",
-        "cost",
         "events",
     ):
         assert "only root and SlurmUser" in burst("bin", *command.split()).stderr

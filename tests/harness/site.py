@@ -49,6 +49,7 @@ class Site:
         self.standins = []
         self._machines = {}
         self.slurm = None
+        self._clock_environment = {}
         self.daemons = {}  # by the index of the controller that each runs beside
 
     def __enter__(self):
@@ -100,14 +101,17 @@ class Site:
 
     # The installation.
 
-    def start(self, config, daemon=True, bare_hooks=False, accounting=False, **slurm_options):
+    def start(self, config, daemon=True, bare_hooks=False, accounting=False, clock=None, **slurm_options):
         """`slurm_options` are PrivateSlurm's: on_premises, backup, user and settings.
 
         A daemon that a bare hook starts has no guard and no credentials, so give it only `local` sources.
         With `accounting`, Slurm has slurmdbd and MariaDB, and `self.accounting` controls them.
+        With a WallClock as `clock`, every process reads the time from that.
         """
         self.slurm = SlurmForTests(**slurm_options)
         self._cleanup.callback(self._close_slurm)
+        self._clock_environment = clock.environment if clock else {}
+        self.slurm.environment |= self._clock_environment
         self.accounting = Accounting(self.slurm) if accounting else None
         self.directory = self.slurm.directory
         self.config_path = self.directory / "slurm-burst.yaml"
@@ -128,7 +132,7 @@ class Site:
     @property
     def environment(self):
         """For our programs."""
-        environment = dict(offline.ENVIRONMENT)
+        environment = offline.ENVIRONMENT | self._clock_environment
         for standin in self.standins:
             environment |= standin.environment()
         return environment

@@ -47,3 +47,10 @@ def guard(event, arguments):
 
 
 sys.addaudithook(guard)
+
+if "FAKETIME_TIMESTAMP_FILE" in os.environ:
+    import select
+    import time
+
+    # Under libfaketime 0.9.10, the clock_nanosleep behind time.sleep fails with EINVAL. See wall_clock.py.
+    time.sleep = lambda seconds: select.select([], [], [], seconds) and None
