@@ -9,7 +9,6 @@ from typing import Literal
 from slurm_burst.config.model import Config
 from slurm_burst.core import events, reasons
 from slurm_burst.core.effects import RequeueJob, SetComment
-from slurm_burst.core.jobs.budget_check import sees_every_instance
 from slurm_burst.core.jobs.comments import COMMENTS_PER_PASS
 from slurm_burst.core.moments import shifted
 from slurm_burst.core.money.ledger import CarriedSpend
@@ -184,7 +183,7 @@ class Engine:
         context, snapshot = self.context, done.snapshot
         if done.plan.job_ends is not None:
             context.apply(events.JobEndsRead(done.plan.job_ends))
-            if snapshot.review_jobs and not done.plan.unchecked and sees_every_instance(snapshot):
+            if snapshot.review_jobs and not done.plan.unchecked:
                 context.apply(events.JobsChecked(done.jobs_as_of))
         if index := snapshot.job_index:
             unread = {id: run for id, run in context.state.jobs.last_runs.items() if not index.knows(id)}

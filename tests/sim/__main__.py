@@ -1,10 +1,12 @@
-"""python -m tests.sim [COUNT] runs that many seeds; --trace SEED tells the story of one."""
+"""python -m tests.sim [--grants] [COUNT] runs that many seeds; --trace SEED tells the story of one."""
 
 import argparse
 import sys
 import time
+from functools import partial
 from multiprocessing import Pool
 
+from tests.sim.grant_simulation import GrantSimulation
 from tests.sim.simulation import Simulation, violation
 
 if __name__ == "__main__":
@@ -12,14 +14,17 @@ if __name__ == "__main__":
     parser.add_argument("count", nargs="?", type=int, default=10_000)
     parser.add_argument("--first", type=int, default=0)
     parser.add_argument("--trace", type=int, metavar="SEED")
+    parser.add_argument("--grants", action="store_true")
     options = parser.parse_args()
+    kind = GrantSimulation if options.grants else Simulation
     if options.trace is not None:
-        Simulation(options.trace, trace=print).run()
+        kind(options.trace, trace=print).run()
         sys.exit()
     started, failures = time.monotonic(), 0
     with Pool() as pool:
         for found in filter(
-            None, pool.imap(violation, range(options.first, options.first + options.count), 10)
+            None,
+            pool.imap(partial(violation, kind=kind), range(options.first, options.first + options.count), 10),
         ):
             failures += 1
             print(found, flush=True)

@@ -43,7 +43,7 @@ class Bill:
 
         return self._sum(seconds)
 
-    def most(self):
+    def most(self, only=None):
         """An instance may count from its request, and for as long as a stale listing showed it."""
 
         def seconds(machine):
@@ -51,7 +51,7 @@ class Bill:
             start = self.asked_at.get(machine.token, machine.created_at)
             return end - start + SLACK + self._clock_doubt
 
-        return self._sum(seconds)
+        return self._sum(lambda machine: seconds(machine) if only is None or machine in only else 0)
 
     def reported(self):
         """This month's spend, as `status`, the budget and `cost` have it after a fresh pass."""

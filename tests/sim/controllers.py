@@ -108,17 +108,19 @@ class _Controller:
         return partial(self._call, name)
 
     def jobs(self, partitions=(), also=()):
-        jobs = self._all_jobs().items()
+        jobs = self._call("jobs").items()
         return {
-            id: job for id, job in jobs if not partitions or id in also or job.partitions[0] in partitions
+            id: self._with_cpus(job)
+            for id, job in jobs
+            if not partitions or id in also or job.partitions[0] in partitions
         }
 
     def job_with_relatives(self, id):
-        return {key: job for key, job in self._all_jobs().items() if key == id}
+        return {key: self._with_cpus(job) for key, job in self._call("jobs").items() if key == id}
 
-    def _all_jobs(self):
-        jobs, model = self._call("jobs"), self._sim.slurm.job
-        return {id: replace(job, cpus=model[id].cpus * model[id].size) for id, job in jobs.items()}
+    def _with_cpus(self, job):
+        model = self._sim.slurm.job[job.id]
+        return replace(job, cpus=model.cpus * model.size)
 
     def _call(self, name, *arguments):
         sim = self._sim
@@ -135,8 +137,8 @@ class _Controller:
             sim.promises.changing(*(*arguments, "")[:3])
         elif name == "start_jobs_after":
             sim.promises.lifting(*arguments)
-        elif name == "requeue":
-            sim.promises.requeueing(*arguments)
+        elif name in ("requeue", "notify_and_cancel"):
+            sim.promises.requeueing(arguments[0])
         result = self._by_host_clock(name, getattr(sim.slurm, name)(*arguments))
         if name == "nodes":
             for key, node in sim.slurm.node.items():

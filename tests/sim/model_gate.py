@@ -8,12 +8,15 @@ class ModelGate:
 
     def __init__(self, simulation, lets_by=lambda job: False):
         self.sim, self._lets_by = simulation, lets_by
-        self._arrived, self._released = set(), set()
-        self.let_by = set()  # each run, as its job's id and restarts
+        # Each holds runs, as a job's id and restarts.
+        self._arrived, self._released, self._let_by = set(), set(), set()
         simulation.slurm.gate, simulation.on_daemon_start = self._has_returned, self._attach
         for host in simulation.hosts:
             if host.engine:
                 self._attach(host)
+
+    def has_let_by(self, job):
+        return (job.id, job.restarts) in self._let_by
 
     def _attach(self, host):
         host.engine.at_gate = lambda: [job.nodes for job in self._waiting()]
@@ -24,7 +27,7 @@ class ModelGate:
 
     def _waiting(self):
         jobs = (job for job in self.sim.slurm.job.values() if job.state == "CONFIGURING")
-        return [job for job in jobs if (job.id, job.restarts) not in self.let_by]
+        return [job for job in jobs if not self.has_let_by(job)]
 
     def _release(self, done):
         for job in self._waiting():
@@ -37,7 +40,7 @@ class ModelGate:
         if run not in self._arrived:
             self._arrived.add(run)
             if run not in self._released and self._lets_by(job):
-                self.let_by.add(run)
+                self._let_by.add(run)
             else:
                 self.sim.host.request(Request("resume", self.sim.wall_clock(), ""))
-        return run in self._released or run in self.let_by
+        return run in self._released or run in self._let_by

@@ -45,11 +45,8 @@ class Promises:
 
     def requeueing(self, jobs):
         for job in (self.slurm.job[each.id] for each in jobs):
-            # The simulation has no gate by default, so a job that the budget cannot pay for starts first.
-            is_new = (
-                self.sim.config.checks_jobs and self.sim.now - max(job.started_at, self.sim.helpless_at) <= 61
-            )
-            require(job.state != "RUNNING" or is_new, f"7: job {job.id} is requeued while it runs")
+            may_go = job.state != "RUNNING" or self.sim.may_be_stopped(job)
+            require(may_go, f"7: job {job.id} is requeued or cancelled while it runs")
 
     def lifting(self, jobs, delay):
         for job in (self.slurm.job[each.id] for each in jobs):

@@ -28,7 +28,11 @@ class Crash(BaseException):
 
 
 @cache
-def make_config(static, placement, per_hour, per_month=None):
+def make_config(*shape):
+    return Config.model_validate(settings_of(*shape))
+
+
+def settings_of(static, placement, per_hour, per_month=None):
     def source(region, capacity, price):
         place = {"cloud": "local", "directory": "/", "region": region, "zones": ["a", "b"]}
         return {**place, "capacity": capacity, "price_per_hour": price}
@@ -41,7 +45,7 @@ def make_config(static, placement, per_hour, per_month=None):
     }
     sync = {"orphan_grace": 15, "settle_time": 15, "backoff": 10, "max_backoff": 40, "health_interval": 10}
     settings = {"cluster": "sim", "queues": {"q": {"resources": resources}}, "sync": sync}
-    return Config.model_validate({**settings, "budget": {"per_hour": per_hour, "per_month": per_month}})
+    return {**settings, "budget": {"per_hour": per_hour, "per_month": per_month}}
 
 
 class Simulation:
@@ -50,6 +54,7 @@ class Simulation:
         self.trace = trace
         self.now = self.disturbed_at = START
         self.helpless_at = 0.0  # when the daemon last could not have held a job back
+        self.lost_track_at = 0.0  # when a journal was last lost, or left behind by a takeover
         self._queue, self._order = [], itertools.count()
         self._shape = (
             random.choice([0, 0, 1]),
@@ -158,9 +163,7 @@ class Simulation:
         for _ in range(self.random.randint(1, 9)):
             self.at(self.random.uniform(0, STORM), faults.inject)
         self.advance(STORM)
-        if self.config.budget.per_month:
-            # Or a job that the month cannot pay for would wait for ever.
-            self.reconfigure(make_config(*self._shape, 1000))
+        self._lift_limits()
         while left := self.promises.unsettled() or self.troubles or self.promises.admin_reasons:
             require(self.now < self.disturbed_at + LONGEST_RECOVERY, f"it never comes to rest: {left}")
             self.advance(2)
@@ -173,6 +176,15 @@ class Simulation:
             require(self.now < rested_at + 200, "the daemon still counts an instance that has ended")
             self.advance(2)
         self.bill.check()
+
+    def _lift_limits(self):
+        """Or a job that the month cannot pay for would wait for ever."""
+        if self.config.budget.per_month:
+            self.reconfigure(make_config(*self._shape, 1000))
+
+    def may_be_stopped(self, job):
+        """There is no gate by default, so a job that the budget cannot pay for starts first."""
+        return self.config.checks_jobs and self.now - max(job.started_at, self.helpless_at) <= 61
 
     # The world.
 
@@ -289,7 +301,7 @@ class Simulation:
     def _lose_track(self):
         """The daemon that comes next does not know of the launches so far."""
         self._forsaken.update(self._launches)
-        self.helpless_at = self.now
+        self.helpless_at = self.lost_track_at = self.now
         # What a daemon sees while slurmctld is away stays in its own journal.
         self.bill.doubt = max(self.bill.doubt, CHECKPOINT + self.bill.without_slurm)
 
@@ -350,10 +362,10 @@ class Simulation:
                 self._forsaken.add(token)
 
 
-def violation(seed):
+def violation(seed, kind=Simulation):
     """None if every promise held."""
     try:
-        Simulation(seed).run()
+        kind(seed).run()
     except Violation as broken:
         return f"seed {seed}: {broken}"
     return None

@@ -5,17 +5,25 @@ from dataclasses import replace
 import pytest
 
 from slurm_burst.backends.types import Status
+from slurm_burst.core import reasons
+from slurm_burst.core.capacity import supply
 from slurm_burst.core.events import InstanceRetired
 from slurm_burst.core.instances import billing, orphans, serving, tracking
 from slurm_burst.core.jobs.old_runs import OldRuns
 from slurm_burst.core.money.budget import Budget
 from slurm_burst.daemon.cloud_calls import CloudCalls
+from tests.sim.grant_simulation import GrantSimulation
 from tests.sim.simulation import Simulation, violation
 
 
 @pytest.mark.parametrize("first", range(0, 100, 25))
 def test_every_promise_holds_through_a_storm_of_faults(first):
     assert list(filter(None, map(violation, range(first, first + 25)))) == []
+
+
+@pytest.mark.parametrize("seed", [1, 2, 59])
+def test_grants_hold_and_no_affordable_job_starves_through_a_storm_of_faults(seed):
+    assert violation(seed, GrantSimulation) is None
 
 
 def test_a_seed_tells_the_same_story_each_time():
@@ -25,9 +33,9 @@ def test_a_seed_tells_the_same_story_each_time():
     assert stories[0] == stories[1] != []
 
 
-def first_violation(start=0):
+def first_violation(start=0, kind=Simulation):
     """`start` only saves time, where few seeds show the fault."""
-    return next(filter(None, map(violation, range(start, start + 1000))), "none")
+    return next(filter(None, (violation(seed, kind) for seed in range(start, start + 1000))), "none")
 
 
 @pytest.mark.slow
@@ -70,6 +78,18 @@ def test_it_catches_an_unlisted_instance_being_taken_for_dead(monkeypatch):
 def test_it_catches_a_budget_that_forgets_what_the_pass_has_planned(monkeypatch):
     monkeypatch.setattr(Budget, "commit", lambda budget, commitment, since=0: None)
     assert ": 8: " in first_violation()
+
+
+@pytest.mark.slow
+def test_it_catches_a_grant_that_forgets_its_other_jobs(monkeypatch):
+    monkeypatch.setattr(supply, "commit_to_grants", lambda *arguments: None)
+    assert " has spent " in first_violation(kind=GrantSimulation)
+
+
+@pytest.mark.slow
+def test_it_catches_a_job_that_waits_though_its_grant_could_pay(monkeypatch):
+    monkeypatch.setattr(Budget, "bars", lambda budget, account: reasons.NO_GRANT(account=account))
+    assert " starve" in first_violation(start=1, kind=GrantSimulation)
 
 
 @pytest.mark.slow

@@ -58,7 +58,8 @@ class BudgetCheck:
             return
         by_node, waiting = snapshot.index.active_by_node, []
         self._fit = {id: run for id, run in known.items() if not self._has_ended(id, run.restarts)}
-        for job in {job.id: job for name in snapshot.nodes for job in by_node.get(name, ())}.values():
+        ours = (name for name in by_node if name in snapshot.nodes or name in snapshot.config.resource_of)
+        for job in {job.id: job for name in ours for job in by_node[name]}.values():
             if is_unchecked(snapshot, job):
                 waiting.append(job)
             elif job.id not in self._fit:
@@ -94,13 +95,14 @@ class BudgetCheck:
         pairs = [snapshot.pairs[name] for name in job.nodes if name in snapshot.pairs]
         # What a launch in flight will cost is known only with its answer.
         is_launching = not snapshot.nodes_being_launched.isdisjoint(job.nodes)
-        if is_launching or self._supply.spend_is_unknown or not all(map(costs.has_price, pairs)):
+        is_unread = any(
+            name in snapshot.config.resource_of and name not in snapshot.pairs for name in job.nodes
+        )
+        if is_unread or is_launching or self._supply.spend_is_unknown or not all(map(costs.has_price, pairs)):
             return None
-        until = needed_until(snapshot.now, [job])
-        if exceeded := costs.commit(job, pairs, until):
-            return costs.refusal(
-                exceeded, job.account, self._resources_of(job).values(), len(job.nodes), until
-            )
+        if exceeded := costs.commit(job, pairs):
+            resources, until = self._resources_of(job).values(), needed_until(snapshot.now, [job])
+            return costs.refusal(exceeded, job.account, resources, len(job.nodes), until)
         self._fit[job.id] = CheckedRun(job.restarts, job.time_limit)
         self.unchecked.discard(job.id)
         return None
@@ -132,11 +134,6 @@ def is_warm(snapshot: Snapshot, nodes: Sequence[str]) -> bool:
         if pair.record and pair.node_state is NodeState.UP and pair.instance_state is InstanceState.SERVING
     ]
     return len(places) == len(nodes) and len(set(places)) == 1
-
-
-def sees_every_instance(snapshot: Snapshot) -> bool:
-    """Whether Slurm has shown the node of each instance, so that none of their jobs can have been missed."""
-    return all(each.node in snapshot.nodes for each in snapshot.state.instances.records.values() if each.node)
 
 
 def note_jobs(update: Update, event: JobsFitBudget) -> None:

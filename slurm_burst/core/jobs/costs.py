@@ -11,7 +11,7 @@ from slurm_burst.core import reasons
 from slurm_burst.core.capacity.supply import Supply
 from slurm_burst.core.instances.pairing import NodeWithInstance
 from slurm_burst.core.money.budget import Commitment, needed_until
-from slurm_burst.core.money.commitments import with_idle_nodes
+from slurm_burst.core.money.commitments import ends_of, with_idle_nodes
 from slurm_burst.core.reason import Reason
 from slurm_burst.core.snapshot import Snapshot
 from slurm_burst.slurm.types import Job
@@ -56,13 +56,14 @@ class JobCosts:
         """A resource with no offer has no price, and gets no launch either."""
         return pair.has_instance or not pair.resource or bool(self._supply.offers(pair.resource))
 
-    def commit(self, job: Job, pairs: Sequence[NodeWithInstance], until: float) -> Reason | None:
-        """Commits the nodes to the job until then, or else returns the limit which that would exceed."""
+    def commit(self, job: Job, pairs: Sequence[NodeWithInstance]) -> Reason | None:
+        """Commits the nodes to the job, or else returns the limit which that would exceed."""
+        until = ends_of(self._snapshot, job)
         added = [
             (pair, commitment)
             for pair in pairs
             if (terms := self._terms(pair))
-            for commitment in self._added(terms, job.account, 1, until, pair.node.name)
+            for commitment in self._added(terms, job.account, 1, until[pair.node.name], pair.node.name)
         ]
         if exceeded := self._budget.exceeded_by(commitment for _, commitment in added):
             return exceeded
@@ -72,7 +73,7 @@ class JobCosts:
                 self._budget.commit(commitment)
         for pair in pairs:
             ends = self._supply.job_ends.setdefault(pair.node.name, {})
-            ends[job.account] = max(until, ends.get(job.account, until))
+            ends[job.account] = max(until[pair.node.name], ends.get(job.account, 0))
         return None
 
     def refusal(

@@ -92,6 +92,19 @@ def is_unchecked(snapshot: Snapshot, job: Job) -> bool:
     return job.state == "CONFIGURING" or (job.state == "RUNNING" and job.started_at > since)
 
 
+def ends_of(snapshot: Snapshot, job: Job) -> dict[str, float]:
+    """By node, when the job must have ended. A booting node counts its boot apart; the others wait for it."""
+    until = needed_until(snapshot.now, [job])
+    pairs = (snapshot.pairs[name] for name in job.nodes if name in snapshot.pairs)
+    boots = {
+        pair.node.name: pair.resource.boot_timeout
+        for pair in (pairs if job.state == "CONFIGURING" else ())
+        if pair.resource and not (pair.instance and pair.instance.registered_at)
+    }
+    longest = max(boots.values(), default=0)
+    return {name: until + longest - boots.get(name, 0) for name in job.nodes}
+
+
 def job_ends(snapshot: Snapshot) -> JobEnds:
     """For the jobs that have fitted. Where the snapshot may lack some of them, the last answer stands."""
     now, nodes = snapshot.now, snapshot.state.nodes
@@ -105,7 +118,7 @@ def job_ends(snapshot: Snapshot) -> JobEnds:
     # A job may have fitted the budget while this read was out.
     doubtful = {name for (name, _), at in nodes.jobs_end_changed_at.items() if at > index.began_at}
     doubtful |= index.unsure_nodes | index.outdated_nodes
-    ends = {}
+    ends, by_job = {}, dict[int, dict[str, float]]()
     for name, node in snapshot.nodes.items():
         last = known.get(name, {}) if name in doubtful else {}
         if node.busy or name in index.active_by_node or (last and name in index.outdated_nodes):
@@ -113,7 +126,9 @@ def job_ends(snapshot: Snapshot) -> JobEnds:
                 raise JobsNeeded
             for job in index.active_by_node.get(name, ()):
                 if not is_unchecked(snapshot, job):
-                    last[job.account] = max(last.get(job.account, now), needed_until(now, [job]))
+                    if job.id not in by_job:
+                        by_job[job.id] = ends_of(snapshot, job)
+                    last[job.account] = max(last.get(job.account, now), by_job[job.id][name])
             if last:
                 ends[name] = last
     return ends

@@ -85,6 +85,7 @@ SLURM_CONF: Table = {
     "AuthType": nodes.auth_key,
     "JobRequeue": jobs.requeue,
     "OverTimeLimit": over_time.under_budget,
+    "AccountingStorageEnforce": jobs.accounts,
     "DisableRootJobs": jobs.root_jobs,
     **_each("TopologyPlugin TopologyParam", topology.fits_cloud_nodes),
     # These keep cloud jobs from running, or instances from ending.
@@ -139,7 +140,7 @@ SLURM_CONF: Table = {
     ),
     **_each(
         """
-        AccountingStorageBackupHost AccountingStorageEnforce AccountingStorageExternalHost
+        AccountingStorageBackupHost AccountingStorageExternalHost
         AccountingStorageHost AccountingStorageLoc AccountingStorageParameters AccountingStoragePass
         AccountingStoragePort AccountingStorageTRES AccountingStorageType AccountingStorageUser
         AccountingStoreFlags AccountingStoreJobComment AcctGatherEnergyType AcctGatherFilesystemType
