@@ -1,9 +1,10 @@
 """Times `why` and `cost` on a journal of a million jobs, and `status` on 10,000 nodes.
 
-    python bench/journal_speed.py [--jobs N] [--days N] [--keep DIRECTORY]
+    python bench/journal_speed.py [--jobs N] [--days N] [--keep DIRECTORY] [--takeover]
 
 The jobs are made up, and go through the daemon's own recording and roll-up code. Each figure is a whole
-command, from the start of Python, with a private Slurm for `why` to ask.
+command, from the start of Python, with a private Slurm for `why` to ask. With --takeover, the jobs are then
+shared with a second controller whose journal is empty.
 """
 
 import argparse
@@ -17,11 +18,14 @@ import sys
 import tempfile
 import time
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 from slurm_burst.demo.private_slurm import PrivateSlurm
-from slurm_burst.journal import books, runs
+from slurm_burst.journal import accounts, books, lifetimes, runs
 from slurm_burst.journal.events import JOURNAL_NAME
+from slurm_burst.journal.shared import SharedFiles
+from slurm_burst.journal.sharing import Sharing
 from slurm_burst.journal.store import Journal
 from slurm_burst.slurm.types import Job
 from slurm_burst.status import NODES_NAME, STATES, STATUS_NAME, read_status
@@ -57,10 +61,8 @@ def fill(path, jobs, days):
                 )
             runs.record(db, batch)
             end = min(now, max(job.ends_at for job in batch) + 300)
-            db.execute(
-                "INSERT INTO instances VALUES (?, ?, ?, 'local', 'r', 'z', 't', 'spot', 0.5, ?, ?, ?, ?, '')",
-                (f"i{number}", node, f"{queue}/r", launched, launched + 2, launched + 60, end),
-            )
+            kind, times = ("local", "r", "z", "t", "spot", 0.5), (launched, launched + 2, launched + 60, end)
+            lifetimes.write(db, [lifetimes.InstanceRow(f"i{number}", node, f"{queue}/r", *kind, *times, "")])
         began = time.process_time()
         books.settle(db, now, effort=float("inf"))
         print(
@@ -92,11 +94,54 @@ def measure(slurm, command):
     print(f"| `{command}` | {statistics.median(clock):.2f} s | {statistics.median(cpu):.2f} s |", flush=True)
 
 
+def timed(journal, work):
+    """The CPU time of one transaction."""
+    began = time.process_time()
+    journal.change(work)
+    return time.process_time() - began
+
+
+def take_over(path, shared):
+    """Times each step that the two daemons would take between their passes."""
+    now, store = time.time(), SharedFiles({"StateSaveLocation": str(shared)}, shared)
+    spend = partial(accounts.spend_by_account, start=0, end=now)
+
+    def repeat(name, journal, step, is_left):
+        times = [timed(journal, step)]
+        while journal.query(lambda db: db.execute(f"SELECT {is_left}").fetchone()[0]):
+            times.append(timed(journal, step))
+        print(f"{name}: {len(times)} steps, {sum(times):.0f} s in all, the longest {max(times):.2f} s")
+
+    with closing(Journal(path)) as first, closing(Journal(shared / JOURNAL_NAME)) as second:
+        first.change(partial(books.settle, now=now, effort=float("inf")))
+        print(f"every account's spend of all time: {timed(first, spend):.3f} s")
+        share = partial(Sharing(store.load().history).share, now=now)
+        repeat("sharing every job", first, share, "EXISTS (SELECT 1 FROM unshared)")
+        first.change(share)
+        size = sum(each.stat().st_size for each in (shared / "slurm-burst").iterdir())
+        print(f"the shared files: {size / 1e6:.0f} MB")
+        sharing = Sharing(store.load().history)
+        print(f"taking charge: {timed(second, sharing.catch_up):.2f} s")
+        totals = [sum(each.query(spend).values()) for each in (first, second)]
+        print(f"the accounts' spend at that moment: {totals[1]:.2f} of {totals[0]:.2f}")
+        repeat(
+            "reading older jobs", second, partial(sharing.share, now=now), "backlog_from NOTNULL FROM sharing"
+        )
+        repeat(
+            "summing them up",
+            second,
+            partial(books.settle, now=now),
+            f"settled_until < {now - 7200} FROM books",
+        )
+        print(f"the accounts' spend at the end: {sum(second.query(spend).values()):.2f}")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--jobs", type=int, default=1_000_000)
     parser.add_argument("--days", type=int, default=365)
     parser.add_argument("--keep", type=Path, help="build the journal here, or use the one that is there")
+    parser.add_argument("--takeover", action="store_true")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch, PrivateSlurm(on_premises=1) as slurm:
         state_dir = (options.keep or Path(scratch)).resolve()
@@ -113,9 +158,14 @@ def main():
         for command in (
             *("status", "status --nodes", "why 1", f"why {options.jobs}", "why n1", "cost"),
             *(f"cost --by {group} {whole}" for group in ("account", "user", "queue", "day", "job")),
+            *(f"cost --by {group} --apportion {whole}" for group in ("account", "job")),
+            f"cost --by account --by type --by day {whole}",
             f"cost --by job --since {middle + 30}h --until {middle}h",
         ):
             measure(slurm, command)
+        if options.takeover:
+            (shared := Path(scratch) / "shared").mkdir()
+            take_over(path, shared)
 
 
 if __name__ == "__main__":

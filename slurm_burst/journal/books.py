@@ -11,7 +11,7 @@ _LAG = 120
 _HOUR_WEIGHT = 20
 _ROUNDING_ERROR = 1e-3  # seconds
 # The rows of `totals` that no job caused, or that are not apportioned.
-OF_NO_JOB = "(part != 'jobs' AND user = '' AND account = '')"
+OF_NO_JOB = "(user = '')"
 
 
 def settled_until(db: sqlite3.Connection) -> int:

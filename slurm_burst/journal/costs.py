@@ -15,6 +15,9 @@ from slurm_burst.journal.split import DAY, HOUR, Amount, Item, JobKey, Origin, s
 GROUPS = ("account", "user", "job", "day", *Origin._fields)
 # A further group, whose value is None for what is charged to no job.
 HAS_JOB = "has_job"
+# Three selections from `totals`.
+_NOT_APPORTIONED, _APPORTIONED = "apportioned = 0", "apportioned = 1"
+_JOBS_ONLY = f"{_NOT_APPORTIONED} AND part = 'jobs'"
 
 # By the groups' values and the part. What is charged to no job has None for its user and account.
 Sums = dict[tuple[tuple[str | None, ...], str], Amount]
@@ -58,18 +61,13 @@ class Period:
 
     def by(self, *groups: str) -> Sums:
         """The sums by any of GROUPS other than job."""
-        keys = ", ".join([*map(_column, groups), "part"])
-        views = ["apportioned = 0"]
-        if self._apportion:
-            views = ["apportioned = 0 AND part = 'jobs'", "apportioned = 1"]
-        whose = "1" if self._user is None else f"user = :user AND NOT {books.OF_NO_JOB}"
+        views = (_JOBS_ONLY, _APPORTIONED) if self._apportion else (_NOT_APPORTIONED,)
         rows = (
             row
             for view in views
             for length, first, last in self._settled()
             for row in self._db.execute(
-                f"SELECT {keys}, sum(cost), sum(seconds), sum(unpriced) FROM totals WHERE length = :length"
-                f" AND {view} AND start >= :first AND start < :last AND {whose} GROUP BY {keys}",
+                _totals_query(groups, view, of_one_user=self._user is not None),
                 {"length": length, "first": first, "last": last, "user": self._user},
             )
         )
@@ -178,10 +176,25 @@ class Period:
 
 
 def _column(group: str) -> str:
-    if group in ("user", "account", HAS_JOB):
-        value = "'yes'" if group == HAS_JOB else group
-        return f"CASE WHEN {books.OF_NO_JOB} THEN NULL ELSE {value} END"
-    return f"start / {DAY} * {DAY}" if group == "day" else "origin"
+    return f"start / {DAY} * {DAY}" if group == "day" else "origin" if group in Origin._fields else group
+
+
+def _totals_query(groups: Sequence[str], view: str, of_one_user: bool) -> str:
+    # Sorting takes most of the time, so it goes by plain columns where the part tells that there is a job.
+    has_job = f"NOT {books.OF_NO_JOB}" if view == _APPORTIONED else "part = 'jobs'"
+    keys = (
+        [_column(group) for group in groups if group != HAS_JOB]
+        + ["part"]
+        + [has_job] * (view == _APPORTIONED)
+    )
+    of_a_job = {"user": "user", "account": "account", HAS_JOB: "'yes'"}
+    labels = (f"CASE WHEN {has_job} THEN {of_a_job[g]} END" if g in of_a_job else _column(g) for g in groups)
+    whose = f"user = :user AND {has_job}" if of_one_user else "1"
+    return (
+        f"SELECT {', '.join([*labels, 'part'])}, sum(cost), sum(seconds), sum(unpriced) FROM totals"
+        f" WHERE length = :length AND {view} AND start >= :first AND start < :last AND {whose}"
+        f" GROUP BY {', '.join(keys)}"
+    )
 
 
 def _loose_label(group: str, day: float, item: Item) -> str | None:

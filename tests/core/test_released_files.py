@@ -18,10 +18,11 @@ from pytest import approx
 from slurm_burst.cli import main
 from slurm_burst.core.instances.record import Fault, Lifecycle
 from slurm_burst.core.money.ledger import Ledger
-from slurm_burst.journal import lifetimes, reader
+from slurm_burst.journal import accounts, books, lifetimes, reader
 from slurm_burst.journal.records import CODECS
 from slurm_burst.journal.shared import SharedFiles
 from slurm_burst.journal.store import Journal
+from slurm_burst.reports import cost
 from slurm_burst.reports.history import find_history
 from slurm_burst.reports.privacy import Viewer
 
@@ -111,3 +112,44 @@ def test_every_record_of_a_busy_journal_of_release_0_2_0_is_migrated(tmp_path):
     assert state.jobs.losses[1].cause.message() == "a1 is down: shutdown"
     with reader.reading(tmp_path) as db:
         assert [event.text for event in reader.find_events(db).values()] == texts
+
+
+@pytest.mark.parametrize("instances", ["kept", "pruned"])
+def test_the_sums_of_an_earlier_format_are_apportioned_and_keep_their_total(tmp_path, instances):
+    """An hour of boot, then two jobs with 1 and 3 CPUs for an hour, then an idle hour, at 4 an hour."""
+    with closing(sqlite3.connect(tmp_path / "journal.db")) as db:
+        db.executescript(Path(__file__).with_name("journal-format-2.sql").read_text("utf-8"))
+        db.executescript("""
+            DELETE FROM memory WHERE kind = 'instances';
+            DELETE FROM instances;
+            INSERT INTO instances
+                VALUES ('i', 'n', 'q/r', 'aws', 'r', 'z', 't', 'spot', 4, 0, 1, 3600, 10800, '');
+            INSERT INTO runs VALUES (1, 0, 0, 1, '', 'ann', 'x', 0, 'COMPLETED', 'n', 1, 0, 3600, 7200),
+                                    (2, 0, 0, 2, '', 'bob', 'y', 0, 'COMPLETED', 'n', 3, 0, 3600, 7200);
+            INSERT INTO totals VALUES (3600, 0, 'q', 'boot', '', '', 4, 3600, 0),
+                (3600, 3600, 'q', 'jobs', 'ann', 'x', 1, 900, 0),
+                (3600, 3600, 'q', 'jobs', 'bob', 'y', 3, 2700, 0),
+                (3600, 7200, 'q', 'idle', '', '', 4, 3600, 0);
+            INSERT INTO totals
+                SELECT 86400, 0, queue, part, user, account, cost, seconds, unpriced FROM totals;
+            INSERT INTO job_hours VALUES (1, 0, 3600, 1, 900, 0), (2, 0, 3600, 3, 2700, 0);
+            INSERT INTO job_totals VALUES (1, 0, 3600, 3600, 1), (2, 0, 3600, 3600, 3);
+            UPDATE books SET settled_until = 86400;
+        """)
+        if instances == "pruned":
+            db.executescript("DELETE FROM instances")
+
+    def totals(by, apportion=False):
+        rows = journal.query(lambda db: cost.report(db, by, 0, 86400, 5, apportion).rows)
+        return {row.labels[0]: row.total.cost for row in rows}
+
+    with closing(Journal(tmp_path / "journal.db")) as journal:
+        for is_worked_out_again in (False, True):
+            assert (totals("job"), totals("queue")) == ({"1": 1, "2": 3, "(no job)": 8}, {"q": 12})
+            if instances == "kept":
+                assert (totals("job", apportion=True), totals("cloud")) == ({"1": 3, "2": 9}, {"aws": 12})
+            elif is_worked_out_again:
+                assert (totals("job", apportion=True), totals("cloud")) == (totals("job"), {"(none)": 12})
+            journal.change(lambda db: books.settle(db, 86400))
+        spent = journal.query(lambda db: accounts.spend_by_account(db, 0, 86400))
+        assert spent == ({"x": 3, "y": 9} if instances == "kept" else {"x": 1, "y": 3})

@@ -7,6 +7,7 @@ from collections import Counter
 from contextlib import closing
 from datetime import datetime
 
+import pytest
 from pytest import approx
 
 from slurm_burst import hostlist
@@ -76,6 +77,45 @@ def test_shared_exclusive_requeued_and_sub_second_jobs_cost_what_slurms_own_log_
     accounts = json.loads(site.burst("cost", "--by=account", "--json", "--since=1d").stdout)["rows"]
     by_account = {row["account"]: row["total"] for row in accounts}
     assert by_account["share"] == approx(sum(expected[str(job)] for job in shared), abs=1e-4)
+    apportioned = json.loads(site.burst("cost", "--by=job", "--apportion", "--json", "--since=1d").stdout)
+    assert {row["job"] for row in apportioned["rows"]} == set(map(str, jobs))
+    assert apportioned["total"] == approx(report["total"], abs=1e-4)
+
+
+@pytest.mark.slow
+def test_jobs_pay_by_their_gpus_and_for_the_boot_also_once_the_journal_is_lost(site):
+    config = one_queue(
+        site.ec2.source(price_per_hour=A_UNIT_A_SECOND), max_nodes=1, cpus=8, memory=800, gpus=8
+    )
+    site.start(config)
+    # Released together, they wait for the same boot.
+    large, small = (
+        site.sbatch("sleep 2", "-n1", "--mem=10", f"--gres=gpu:{gpus}", "--hold", f"-Agpus{gpus}")
+        for gpus in (7, 1)
+    )
+    site.scontrol("release", f"{large},{small}")
+    for job in (large, small):
+        site.wait_for_job(job)
+    site.scontrol("update", "NodeName=q-r-1", "State=POWER_DOWN")
+    site.wait_until(lambda: site.status()["instances"] == 0)
+    site.wait_until(
+        lambda: all("ended: COMPLETED" in site.burst("why", str(j)).stdout for j in (large, small))
+    )
+
+    def rows():
+        options = ("--by=account", "--by=cloud", "--apportion", "--json", "--since=1d")
+        return json.loads(site.burst("cost", *options, check=False).stdout or '{"rows": []}')["rows"]
+
+    before = rows()
+    boot = {row["account"]: row["boot"] for row in before if row["cloud"] == "aws"}
+    assert (
+        boot == {"gpus7": approx(7 * boot["gpus1"], rel=1e-3), "gpus1": boot["gpus1"]} and boot["gpus1"] > 0
+    )
+    site.stop_daemon()
+    for path in site.state_dir.glob("journal.db*"):
+        path.unlink()
+    site.start_daemon()
+    site.wait_until(lambda: rows() == before, pause=0.5)
 
 
 def test_overlapping_resumes_never_pass_the_budget_even_across_a_kill(site):
