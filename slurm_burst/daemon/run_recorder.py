@@ -22,13 +22,16 @@ class RunRecorder:
         self._context = context
         self._known: dict[int, Job] | None = None
         self._settled_at = self._pruned_at = -math.inf
-        self._select_parameters = ""
+        self._select_parameters = self._currency = ""
         self._journal_version = (0, 0)
 
     def note(self, done: Pass) -> None:
         journal, now = self._context.ports.journal, done.snapshot.now
         if self._journal_version != (version := (journal.times_made, journal.times_merged)):
-            self._journal_version, self._known = version, None
+            self._journal_version, self._known, self._currency = version, None, ""
+        if self._currency != self._context.config.currency:
+            self._currency = self._context.config.currency
+            journal.write(partial(books.name_currency, currency=self._currency))
         if index := done.snapshot.job_index:
             if done.snapshot.has_queue:
                 self._note_queue(index.as_read, done.snapshot.nodes, now)
@@ -36,7 +39,6 @@ class RunRecorder:
                 self._note_allocations(index.as_read, done.snapshot.nodes)
         if abs(now - self._settled_at) >= _SETTLE_INTERVAL:
             self._settled_at = now
-            journal.write(partial(books.name_currency, currency=self._context.config.currency))
             journal.write(partial(books.settle, now=now))
         if abs(now - self._pruned_at) >= _PRUNE_INTERVAL:
             self._pruned_at = now

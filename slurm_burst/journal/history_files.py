@@ -75,14 +75,14 @@ class HistoryFiles:
         name, size = self.end()
         if name not in self._names or size >= _FULL_SIZE or now - begun_at(name) >= _LONGEST_USE:
             name, size = f"history-{_number_of(name) + 1:08}-{now:.0f}.jsonl", 0
+        for full in self._names.intersection(self.log) - {name}:
+            self._folder.replace(f"{full}.gz", gzip.compress(self._folder.read(full), compresslevel=4))
+            self._folder.delete(full)
         # A line break comes first, so that a torn line spoils no other.
         data = b"".join(
             b"\n" + to_json(("run" if isinstance(row, RunRow) else "instance", *row)) for row in rows
         )
         self._folder.append(name, data)
-        for full in self._names.intersection(self.log) - {name}:
-            self._folder.replace(f"{full}.gz", gzip.compress(self._folder.read(full), compresslevel=4))
-            self._folder.delete(full)
         return Position(name, size + len(data))
 
     def read(self, name: str) -> bytes | None:

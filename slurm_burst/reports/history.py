@@ -150,7 +150,10 @@ def _of_instance(db: sqlite3.Connection, id: str, viewer: Viewer, now: float) ->
     history = History(instance=_described(row), is_instance=True)
     if row.ended_at:
         history.ended = to_json(viewer.shown(from_text(row.why_ended or "no daemon saw why")))
-    history.cost = list(Amount.of(row.price, (row.ended_at or now) - row.launched_at))
+    cost = Amount()
+    for price, since, until in row.lifetime.stretches(row.launched_at, row.ended_at or now):
+        cost.add(*Amount.of(price, until - since))
+    history.cost = list(cost)
     history.add(row.launched_at, "launch", "launched", row.node)
     if row.node and viewer.sees("events"):
         # The node's events are this instance's until the node gets its next one.

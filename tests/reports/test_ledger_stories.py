@@ -5,6 +5,8 @@ from pytest import approx
 
 from slurm_burst.journal.store import Journal
 from slurm_burst.reports import cost
+from slurm_burst.reports.history import find_history
+from slurm_burst.reports.privacy import Viewer
 from tests.sim.test_spend import HOUR, SECOND, assert_reported
 from tests.sim.test_stories import DAY, cluster, running_job, source
 
@@ -45,6 +47,8 @@ def test_a_spot_instance_follows_the_price_and_its_past_keeps_its_own(capacity):
         reported = sim.bill.reported()
         assert_reported(sim, bill + price * (sim.now - since) * SECOND, within=20)
         assert max(reported.values()) == approx(min(reported.values()))
+    story = sim.host.journal.query(lambda db: find_history(db, job.machines[0].id, Viewer(), sim.now))
+    assert story.cost[0] == approx(reported["cost"])
 
 
 @pytest.mark.parametrize("journal", ["kept", "lost"])
