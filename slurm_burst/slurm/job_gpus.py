@@ -8,8 +8,10 @@ the true number, as JOB_GRES. It is asked once for each run on nodes that have G
 import re
 import secrets
 import threading
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from itertools import pairwise
 
 from slurm_burst.slurm import parse
 from slurm_burst.slurm.commands import Commands, scratch_file
@@ -17,6 +19,7 @@ from slurm_burst.slurm.squeue import job_specifier
 from slurm_burst.slurm.types import Job, Node, SlurmError, SlurmUnreachable
 
 _JOBS_PER_CALL = 500
+_MANY_TASKS = 10
 # MinCPUsNode comes next where a job has no JOB_GRES, and users' text follows it.
 _JOB_GRES = re.compile(r"\n +(?:JOB_GRES=(\S*)|MinCPUsNode=)")
 
@@ -39,9 +42,10 @@ class JobGpus:
             return
         with self._lock:
             found = {run: self._known[run] for run in unsure if run in self._known}
+        found |= self._ask_by_array([job for run, job in unsure.items() if run not in found])
         new = [job for run, job in unsure.items() if run not in found]
         for start in range(0, len(new), _JOBS_PER_CALL):
-            found |= self._ask(new[start : start + _JOBS_PER_CALL])
+            found |= self._ask_each(new[start : start + _JOBS_PER_CALL])
         with self._lock:
             if forget_others:
                 self._known.clear()
@@ -61,31 +65,49 @@ class JobGpus:
         )
         return "gpu" in kinds and "gres/gpu" not in counted
 
-    def _ask(self, jobs: Sequence[Job]) -> dict[_Run, int]:
-        """Leaves out a job that Slurm has forgotten meanwhile.
+    def _ask_by_array(self, jobs: Sequence[Job]) -> dict[_Run, int]:
+        """Asks once for each array with many of these jobs, which is far quicker than once for each task."""
+        by_id, found = {job.id: job for job in jobs}, {}
+        sizes = Counter(job.array_id for job in jobs)
+        for array in (array for array, size in sizes.items() if size >= _MANY_TASKS):
+            output, mark = self._show(f"show job {array}\n")
+            for before, after in pairwise(output.split(mark)):
+                # A second id is a user's text, and the task is then asked for alone.
+                ids = re.findall(r"(?m)^JobId=(\d+) ", before)
+                if len(ids) == 1 and int(ids[0]) in by_id and (gres := _JOB_GRES.search(after)):
+                    found[_run_of(by_id[int(ids[0])])] = parse.gpus_in_gres(gres[1] or "")
+        return found
 
-        scontrol prints users' text unescaped, so two marks that they cannot guess show where to read.
-        `show hostnames` prints the first between jobs. The second is in each time, and no text of a user's
-        stands between a job's SubmitTime and its JOB_GRES.
+    def _ask_each(self, jobs: Sequence[Job]) -> dict[_Run, int]:
+        """Leaves out a job that Slurm has forgotten meanwhile."""
+        between, found = _secret(), {}
+        # `show hostnames` just prints its argument.
+        output, mark = self._show("".join(f"show job {_only(j)}\nshow hostnames {between}\n" for j in jobs))
+        for job, record in zip(jobs, output.split(f"\n{between}\n"), strict=False):
+            if gres := _JOB_GRES.search(record.partition(mark)[2]):
+                found[_run_of(job)] = parse.gpus_in_gres(gres[1] or "")
+        return found
+
+    def _show(self, script: str) -> tuple[str, str]:
+        """Returns scontrol's output, and a mark that stands once in each job and that no user can guess.
+
+        scontrol prints users' text unescaped, but none stands between a job's SubmitTime and its JOB_GRES.
         """
-        between, in_times = (f"x{secrets.token_hex(6)}x" for _ in range(2))
-        script = "".join(f"show job {_only(job)}\nshow hostnames {between}\n" for job in jobs)
+        secret = _secret()
         with scratch_file() as output:
             try:
-                variables = {"SLURM_TIME_FORMAT": f"{in_times}%s"}
+                variables = {"SLURM_TIME_FORMAT": f"{secret}%s"}
                 self._commands.run("scontrol", "-a", "-d", script=script, output=output, variables=variables)
             except SlurmError as error:
                 # scontrol exits with 1 if any one job is missing, and still shows the others.
                 if isinstance(error, SlurmUnreachable):
                     raise
             output.seek(0)
-            # scontrol may echo each line of its input, which has the mark too.
-            records = output.read().decode(errors="replace").split(f"\n{between}\n")
-        found = {}
-        for job, record in zip(jobs, records, strict=False):
-            if gres := _JOB_GRES.search(record.partition(f"SubmitTime={in_times}")[2]):
-                found[_run_of(job)] = parse.gpus_in_gres(gres[1] or "")
-        return found
+            return output.read().decode(errors="replace"), f"SubmitTime={secret}"
+
+
+def _secret() -> str:
+    return f"x{secrets.token_hex(6)}x"
 
 
 def _run_of(job: Job) -> _Run:

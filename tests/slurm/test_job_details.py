@@ -71,6 +71,25 @@ def test_tasks_and_parts_each_have_their_own_gpus(cluster):
     assert [job.gpus for job in controller.job_with_relatives(array).values()] == [2, 2]
 
 
+@pytest.mark.parametrize("forges", [False, True])
+def test_a_large_array_is_read_at_once_unless_its_text_imitates_a_job(cluster, forges):
+    array = cluster.sbatch("--array=1-12", "--gres=gpu:1", "--hold")
+    cluster.update(f"JobId={array}_5", "Gres=gpu:3")
+    if forges:
+        # Every task claims to be the fifth, before its own name and after it.
+        text = f"x\nJobId={array + 1} JobName=y"
+        cluster.update(f"JobId={array}", f"Name={text}", f"Comment={text}")
+    cluster.run("scontrol", "release", str(array))
+    wait_until(lambda: not cluster.run("squeue", "-h", "-tPD", f"-j{array}").stdout)
+    controller, commands = connect_to("scontrol", cluster.conf), []
+    controller.settings()
+    controller.commands.before_command = lambda: commands.append(1)
+    gpus = {int(job.array_task): job.gpus for job in controller.job_with_relatives(array).values()}
+    assert gpus == dict.fromkeys(range(1, 13), 1) | {5: 3}
+    assert len(commands) == 2 + forges
+    cluster.run("scancel", str(array))
+
+
 def test_slurm_is_asked_once_for_a_run_and_never_for_a_node_without_gpus(cluster):
     controller, commands = connect_to("scontrol", cluster.conf), []
     with_gpus, without = cluster.sbatch("--gres=gpu:1"), cluster.sbatch("-w", "plain")
