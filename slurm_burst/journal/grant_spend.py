@@ -7,7 +7,7 @@ from dataclasses import replace
 from itertools import pairwise
 
 from slurm_burst.config.model import Config
-from slurm_burst.core.money.grants import EACH_OTHER, Balance, balance_of, grants_for
+from slurm_burst.core.money.grants import EACH_OTHER, Balance, balance_of, grants_for, period_of
 from slurm_burst.core.money.ledger import month_of
 from slurm_burst.core.money.record import GrantSpend
 from slurm_burst.journal.accounts import spend_by_account
@@ -25,6 +25,8 @@ class GrantSums:
         self._config, self._parents, self._made_at = config, parents, now
         self._blank: dict[str, Balance] = {}  # by the account that holds the grant
         self._covering: dict[str, list[Balance]] = {}  # by account
+        self._edges: set[float] = set()  # where any grant's period begins or ends
+        self._last: dict[str, Balance] = {}
         self._old: tuple[float, dict[str, float]] | None = None  # up to some midnight
 
     def is_for(self, config: Config, parents: Mapping[str, str], now: float) -> bool:
@@ -33,25 +35,28 @@ class GrantSums:
 
     def read(self, db: sqlite3.Connection, as_of: float, corrections: Iterable[Correction]) -> GrantSpend:
         if not self._old:
-            for account in {*(self._config.accounts or ()), *self._parents} - {EACH_OTHER}:
+            for account in sorted({*(self._config.accounts or ()), *self._parents} - {EACH_OTHER}):
                 self._grants_of(account)
+            grants = (self._config.accounts or {}).values()
+            self._edges = {edge for grant in grants for edge in period_of(grant, self._made_at)}
             midnight = as_of // DAY * DAY - DAY
             self._old = midnight, self._between(db, 0, midnight)
         midnight, old = self._old
         spent = self._between(db, midnight, as_of)
         for correction in corrections:
             self._add(spent, correction.account, correction.at, correction.amount)
-        balances = {
-            holder: replace(blank, spent=old.get(holder, 0.0) + spent.get(holder, 0.0))
-            for holder, blank in sorted(self._blank.items())
-        }
+        balances = self._blank | self._last
+        for holder, last in balances.items():
+            # Few change from one read to the next, and this thread competes with the passes.
+            if (amount := old.get(holder, 0.0) + spent.get(holder, 0.0)) != last.spent:
+                balances[holder] = replace(last, spent=amount)
+        self._last = balances
         return GrantSpend(as_of, month_of(self._made_at), balances)
 
     def _between(self, db: sqlite3.Connection, start: float, end: float) -> defaultdict[str, float]:
-        """By grant. The time is cut where any grant's period begins or ends, so that it is read only once."""
+        """By grant. The time is cut at the edges, so that each part of it is read only once."""
         spent: defaultdict[str, float] = defaultdict(float)
-        periods = [balance_of("", grant, self._made_at) for grant in (self._config.accounts or {}).values()]
-        edges = {min(max(start, edge), end) for each in periods for edge in (each.start, each.end)}
+        edges = {min(max(start, edge), end) for edge in self._edges}
         for since, until in pairwise(sorted(edges)):
             for account, amount in spend_by_account(db, since, until).items():
                 self._add(spent, account, since, amount)

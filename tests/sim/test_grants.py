@@ -2,12 +2,14 @@
 
 import re
 from datetime import datetime, timezone
+from unittest import mock
 
 import pytest
 
 from slurm_burst.core.money.ledger import month_of
 from slurm_burst.journal.corrections import Correction
 from slurm_burst.journal.store import Journal
+from slurm_burst.slurm.types import SlurmError
 from tests.sim.model_gate import ModelGate
 from tests.sim.model_slurm import ModelNode
 from tests.sim.simulation import START
@@ -99,6 +101,46 @@ def test_a_job_without_a_grant_for_its_time_is_told_why_and_takes_the_sites_own_
     sim.slurm.node["own"] = ModelNode("own", "q", flags=set())
     sim.advance(70)
     assert (job.state, job.nodes) == ("RUNNING", ("own",))
+
+
+def test_a_refused_job_keeps_its_reason_through_a_restart_and_costs_its_account_nothing():
+    sim, comments = granted({**PHYSICS, "arts": {"total": 1}}), set()
+    warm_up(sim)
+    job = submit(sim, "arts", HOUR)
+    sim.advance(10)
+    sim.stop_daemon()
+    sim.host.start_daemon()
+    sim.engine.on_pass.append(lambda done: comments.add(job.comment))
+    sim.advance(150)
+    assert len(comments) == 1 and "grant" in job.comment and not sim.running()
+    assert balances(sim)["arts"].spent < 0.02
+
+
+def test_a_job_that_fits_a_warm_node_leaves_the_gate_before_the_nodes_are_read(monkeypatch):
+    sim = granted()
+    warm_up(sim)
+    job = submit(sim, "physics", HOUR)
+    sim.slurm.schedule()
+    monkeypatch.setattr(sim.slurm, "nodes", mock.Mock(side_effect=SlurmError("too slow")))
+    sim.engine.context.needs_pass, sim.host.step_at = True, sim.now
+    sim.advance(2)
+    assert job.state == "RUNNING"
+
+
+def test_spend_counts_only_within_a_grants_dates():
+    accounts = {"physics": {"total": 100}, "lasers": {"total": 100, "from": day(-3)}}
+    sim = granted(accounts, at=START - 5 * DAY)
+    sim.reconfigure(configured(**settings(PHYSICS)))
+    costs = []
+    for days in (3, 2, 0):
+        submit(sim, "lasers", 10)
+        sim.advance(150)
+        costs.append(sim.bill.true())
+        sim.skip(days * DAY)
+    sim.reconfigure(configured(**settings(accounts)))
+    sim.advance(10)
+    assert balances(sim)["physics"].spent == pytest.approx(costs[2], abs=0.1)
+    assert balances(sim)["lasers"].spent == pytest.approx(costs[2] - costs[0], abs=0.1)
 
 
 def test_a_job_starts_when_its_grant_begins():

@@ -103,6 +103,8 @@ class Restrictions:
 
     def _follow_pending(self, job: Job, old: Restriction) -> Iterator[Decision]:
         if old.is_over_budget and (self._supply.spend_is_unknown or not self._supply.budget.knows_grants):
+            if shown := from_comment(job.comment):
+                self.reasons[job.id] = shown  # it stays until the job can be judged
             return
         new, costly = self._judged_by_budget(job, old)
         if job.id in self.deferred:
@@ -163,7 +165,9 @@ class Restrictions:
         """Otherwise Slurm would give nodes to each such job in turn, ahead of the jobs that fit."""
         count = max(1, job.node_count)
         outlook = self._costs.outlook(job, count, ())
-        if not outlook.reason or self._writes_left <= 0:
+        parents = self._snapshot.state.money.parents
+        is_new_account = parents and job.account and job.account.lower() not in parents
+        if not outlook.reason or is_new_account or self._writes_left <= 0:
             return
         if outlook.other_nodes < count:
             self.reasons[job.id] = outlook.reason
