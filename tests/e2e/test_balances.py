@@ -4,9 +4,12 @@ import json
 import os
 import socket
 import urllib.request
+from datetime import date
 
 import pytest
 
+from slurm_burst.errors import BurstError
+from slurm_burst.reports.correcting import correct
 from tests.harness.accounting import needs_accounting
 from tests.harness.site import one_queue
 
@@ -18,7 +21,7 @@ pytestmark = [
 
 def balance(site, user):
     """Waits for the daemon's first balances."""
-    return json.loads(site.wait_until(lambda: site.burst_as(user, "balance", "--json").stdout))
+    return json.loads(site.wait_until(lambda: site.burst_as(user, "balance", "--json").stdout, pause=1))
 
 
 def spent(document):
@@ -57,20 +60,24 @@ def test_users_see_their_own_grants_and_an_admin_corrects_and_is_warned(site, tm
     site.accounting.stop_slurmdbd()
     site.start_daemon()
 
-    for mistake, words in {
-        "optcs --charge=1": "Slurm has no account 'optcs'",
-        "art --charge=1": "no grant in `accounts` pays for 'art'",
-        "biology --charge=1 --day=2019-12-31": "give a --day within its dates",
-        "optics --charge=nan": "must be a number",
-    }.items():
-        assert words in site.burst("correct", *mistake.split(), "--note=x", check=False).stderr
+    for account, amount, day, words in (
+        ("optcs", 1, None, "Slurm has no account 'optcs'"),
+        ("art", 1, None, "no grant in `accounts` pays for 'art'"),
+        ("biology", 1, date(2019, 12, 31), "give a --day within its dates"),
+        ("biology", 1, date.max, "is in the future"),
+        ("optics", float("nan"), None, "must be a number"),
+    ):
+        with pytest.raises(BurstError, match=words):
+            list(correct(str(site.config_path), account, amount, "why", day))
     assert (
         "only root and SlurmUser"
         in site.burst_as("bin", "correct", "optics", "--refund=1", "--note=x").stderr
     )
     site.burst("correct", "Optics", "--charge=8.5", "--note=job 77\n\x1b[31m")
     site.burst("correct", "optics", "--refund=2", "--note=long ago", "--day=2020-01-31")
-    site.wait_until(lambda: spent(balance(site, "root")) == {"biology": 0, "optics": 8.5, "physics": 6.5})
+    site.wait_until(
+        lambda: spent(balance(site, "root")) == {"biology": 0, "optics": 8.5, "physics": 6.5}, pause=1
+    )
 
     own = balance(site, "bin")
     assert (spent(own), own["accounts_without_grant"]) == ({"optics": 8.5, "physics": 6.5}, ["art"])
@@ -107,7 +114,7 @@ def test_without_slurmdbd_a_user_sees_the_accounts_and_the_cost_of_their_own_job
         jobs[user] = site.run_as(user, "sbatch", *options).stdout.strip()
     for job in jobs.values():
         site.wait_for_job(job)
-    site.wait_until(lambda: spent(balance(site, "bin")).get("mine"))
+    site.wait_until(lambda: spent(balance(site, "bin")).get("mine"), pause=1)
     assert spent(balance(site, "bin")).keys() == {"mine"}
 
     report = json.loads(site.burst_as("bin", "cost", "--by=job", "--since=1d", "--json").stdout)

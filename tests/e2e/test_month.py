@@ -14,6 +14,9 @@ import pytest
 from pytest import approx
 
 from slurm_burst.hooks import spool
+from slurm_burst.reports.balance import read_balances
+from slurm_burst.reports.why_client import history_of
+from slurm_burst.status import read_status
 from tests.e2e.month_bill import bill, runs_in_sacct, total_by
 from tests.harness.accounting import needs_accounting
 from tests.harness.site import one_queue
@@ -91,11 +94,13 @@ class Month:
         self.site.wait_for_job(job)
         self.ended += 1
         # Slurm forgets the job at the next step of the clock, so the daemon must have seen its end.
-        self.site.wait_until(lambda: "ended: COMPLETED" in self.site.burst("why", str(job)).stdout)
+        self.site.wait_until(lambda: history_of(self.site.state_dir, str(job)).state == "COMPLETED")
 
     def idle_until_off(self):
         self.skip(IDLE)
-        self.site.wait_until(lambda: not self.site.live() and self.site.status()["instances"] == 0)
+        self.site.wait_until(
+            lambda: not self.site.live() and not read_status(self.site.state_dir)["instances"]
+        )
 
     def go_to(self, moment):
         self.skip(utc(moment) - time.time())
@@ -107,9 +112,15 @@ class Month:
         instances = [(self.nodes[m.id], m.created_at, m.ended_at) for m in site.ec2.machines.values()]
         return bill(runs, instances, PRICE, since, until)
 
-    def balances(self, user="root"):
-        shown = self.site.burst_as(user, "balance", "--json")
-        return {row["account"]: row for row in json.loads(shown.stdout or '{"grants": []}')["grants"]}
+    def balances(self, user=None):
+        """What the command shows to that user. An admin's are read without the cost of a process."""
+        site = self.site
+        shown = (
+            json.loads(site.burst_as(user, "balance", "--json").stdout)
+            if user
+            else read_balances(site.state_dir)
+        )
+        return {row["account"]: row for row in shown["grants"]}
 
     def expect_spent(self, expected):
         """The balances follow the ledger after a few passes."""
