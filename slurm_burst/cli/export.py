@@ -1,4 +1,3 @@
-import sqlite3
 import time
 from collections.abc import Iterator
 from importlib.resources import files
@@ -11,9 +10,9 @@ from slurm_burst.config import light
 from slurm_burst.config.document import Document, read_file
 from slurm_burst.core.money.ledger import month_of
 from slurm_burst.errors import BurstError
-from slurm_burst.journal import books, reader
+from slurm_burst.journal import reader
 from slurm_burst.journal.events import JOURNAL_NAME
-from slurm_burst.journal.finished_runs import finished_runs
+from slurm_burst.journal.finished_runs import Selection
 from slurm_burst.journal.standing import why_incomplete
 from slurm_burst.reports.export import bigquery, focus, jobs, output
 from slurm_burst.reports.export.cursor import Cursor, open_cursor
@@ -95,8 +94,8 @@ def command(
             if format == "focus":
                 yield from focus.as_csv(db, cluster, int(start), int(end))
             else:
-                records = _records(db, cluster, start, end, cursor)
-                yield from (jobs.as_csv if format == "csv" else jobs.as_json_lines)(records)
+                write = jobs.as_csv if format == "csv" else jobs.as_json_lines
+                yield from write(db, cluster, Selection(start, end), cursor)
 
     if not cursor_path:
         return output.to_file(path, lines()) if path else output.to_standard_output(lines())
@@ -108,18 +107,6 @@ def command(
         finally:
             if table:  # also after a failure, since files that wait to be loaded may have filled the disk
                 bigquery.load_all(directory, table, _SCHEMA)
-
-
-def _records(
-    db: sqlite3.Connection, cluster: str, start: float, end: float, cursor: Cursor | None
-) -> Iterator[jobs.Record]:
-    currency = books.currency(db)
-    for run in finished_runs(db, start, end, time.time(), skip=cursor.has if cursor else None):
-        if cursor:
-            if not run.is_final:
-                continue
-            cursor.add(run.row.job, run.row.submitted_at)
-        yield jobs.record_of(run, cluster, currency)
 
 
 def _period(since: str | None, until: str | None, format: str) -> tuple[float, float]:

@@ -8,11 +8,11 @@ from typing import NamedTuple
 from slurm_burst.journal import books
 from slurm_burst.journal.split import HOUR, Amount, JobKey, split
 
-_HOURS = """(
+_HOURS = """
     SELECT start, part, cost, seconds, unpriced FROM job_hours
-        WHERE job = ?1 AND born = ?2 AND start >= {first} AND start < {last}
+        WHERE job = ?1 AND born = ?2 AND start >= ?3 AND start < ?4
     UNION ALL SELECT start, part, cost, seconds, unpriced FROM unsettled_hours WHERE job = ?1 AND born = ?2
-)"""
+"""
 
 
 class _Run(NamedTuple):
@@ -23,19 +23,19 @@ class _Run(NamedTuple):
 
 
 class RunCosts:
-    """Reads the books for the hours that they hold, and has `split` work out the others.
+    """Reads the books for the hours from `first` until `last`, and has `split` work out the others.
 
-    Those go into a temporary table. After a takeover or an upgrade, they can be too many to keep in memory.
+    Those go into the temporary table `unsettled_hours`. After a takeover or an upgrade, they can be too many
+    to keep in memory.
     """
 
     def __init__(self, db: sqlite3.Connection, now: float) -> None:
         self._db, self._now = db, now
-        last = books.settled_until(db)
-        first = min(books.detailed_since(db), last)
-        hours = _HOURS.format(first=first, last=last)
-        self._each_hour = f"SELECT * FROM {hours}"
-        self._total = f"SELECT total(cost), total(seconds), total(unpriced) FROM {hours}"
-        db.execute("CREATE TEMP TABLE unsettled_hours (job, born, start, part, cost, seconds, unpriced)")
+        self.last = last = books.settled_until(db)
+        self.first = first = min(books.detailed_since(db), last)
+        db.execute(
+            "CREATE TEMP TABLE unsettled_hours (job INTEGER, born REAL, start, part, cost, seconds, unpriced)"
+        )
         of_format_2 = range(books.first_hour(db) or first, first, HOUR)
         for hour in (*of_format_2, *range(last, math.ceil(now), HOUR)):
             items = split(db, hour, min(hour + HOUR, now)).items()
@@ -45,18 +45,15 @@ class RunCosts:
             )
         db.execute("CREATE INDEX temp.unsettled_hours_by_job ON unsettled_hours (job, born)")
 
-    def of_job(self, job: tuple[int, float]) -> Amount:
-        return Amount(*self._db.execute(self._total, job).fetchone())
-
-    def of_run(self, job: tuple[int, float], submitted_at: float) -> Amount:
+    def of_run(self, job: int, born: float, submitted_at: float) -> Amount:
         """The books keep a job by the hour. So an hour that two of its runs share is divided between them."""
         query = (
             "SELECT submitted_at, allocated_at, coalesce(started_at, ended_at, ?1), coalesce(ended_at, ?1)"
             " FROM runs WHERE job = ?2 AND born = ?3 ORDER BY submitted_at"
         )
-        runs = [_Run(*row) for row in self._db.execute(query, (self._now + HOUR, *job))]
+        runs = [_Run(*row) for row in self._db.execute(query, (self._now + HOUR, job, born))]
         index, total = [run.submitted_at for run in runs].index(submitted_at), Amount()
-        for hour, part, *amount in self._db.execute(self._each_hour, job):
+        for hour, part, *amount in self._db.execute(_HOURS, (job, born, self.first, self.last)):
             share = _shares(runs, hour, part)[index]
             total.add(*(value * share for value in amount))
         return total

@@ -98,6 +98,8 @@ def test_a_job_that_is_cancelled_during_a_boot_has_no_start_and_pays_for_the_boo
     (record,) = cluster.records()
     assert (record["started_at"], record["elapsed_seconds"], record["cost"]) == (None, 0, 3)
     assert [each["id"] for each in record["instances"]] == ["i"]
+    (row,) = cluster.rows("--format=csv")
+    assert {name for name in row if not row[name]} == {name for name in record if record[name] is None}
 
 
 def test_each_run_of_a_requeued_job_has_its_own_instance_and_cost(cluster):

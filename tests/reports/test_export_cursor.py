@@ -112,12 +112,15 @@ def take(place):
     return ids
 
 
+STEPS = ("execute", "executemany", "flush", "fsync", "replace", "unlink")
+
+
 def die_before_step(number):
     """A step is a call by which the export may change a file."""
     steps = itertools.count()
 
     def watch(frame, event, function):
-        if event == "c_call" and function.__name__ in ("execute", "flush", "fsync", "replace", "unlink"):
+        if event == "c_call" and function.__name__ in STEPS:
             is_ours = "reports/export" in frame.f_code.co_filename or "pathlib" in frame.f_code.co_filename
             if is_ours and next(steps) == number:
                 os.kill(os.getpid(), signal.SIGKILL)

@@ -10,13 +10,16 @@ import sqlite3
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
+from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from slurm_burst.errors import BurstError
 from slurm_burst.reports.export import output
 
 _APPLICATION_ID = int.from_bytes(b"SBx1", "big")
 _LOCK_TIMEOUT = 60
+_BATCH = 200
 _TABLES = (
     "CREATE TABLE identity (id TEXT NOT NULL)",
     "CREATE TABLE runs (submitted_at INTEGER, job INTEGER, PRIMARY KEY (submitted_at, job)) WITHOUT ROWID",
@@ -33,13 +36,18 @@ class Cursor:
         # Several cursors may write to one directory, and each must leave the others' drafts alone.
         self._draft_prefix = f".draft-{id}-"
 
-    def add(self, job: int, submitted_at: float) -> None:
-        self._execute("INSERT INTO runs VALUES (?, ?)", submitted_at, job)
-        self._added += 1
+    def runs(self) -> Iterator[tuple[int, float]]:
+        """The job id and submit time of each run that has been exported."""
+        with _naming(self._path):
+            yield from self._db.execute("SELECT job, submitted_at FROM runs")
 
-    def has(self, job: int, submitted_at: float) -> bool:
-        query = "SELECT 1 FROM runs WHERE submitted_at = ? AND job = ?"
-        return bool(self._execute(query, submitted_at, job).fetchone())
+    def adding(self, rows: Iterator[tuple[Any, ...]]) -> Iterator[tuple[Any, ...]]:
+        """Passes on rows that start with a job id and a submit time, and adds their runs."""
+        while batch := list(islice(rows, _BATCH)):
+            with _naming(self._path):
+                self._db.executemany("INSERT INTO runs VALUES (?2, ?1)", (row[:2] for row in batch))
+            self._added += len(batch)
+            yield from batch
 
     def deliver_to_standard_output(self, lines: Iterable[str]) -> None:
         """A crash between the writing and the commit gives these records again. It never loses them."""
@@ -87,28 +95,21 @@ class Cursor:
             raise BurstError(f"cannot finish the export that was interrupted: {error}") from error
 
     def _execute(self, statement: str, *values: object) -> sqlite3.Cursor:
-        # These run while the journal is being read, whose reader would take the error for its own.
-        try:
+        with _naming(self._path):
             return self._db.execute(statement, values)
-        except sqlite3.Error as error:
-            raise _unusable(self._path, error) from error
 
 
 @contextmanager
 def open_cursor(path: Path) -> Iterator[Cursor]:
     """Makes the file if it is missing. Other exports that use it wait until this one has ended."""
-    try:
+    with _naming(path):
         if not path.exists():
             path.touch(0o600)
         db = sqlite3.connect(path.absolute(), timeout=_LOCK_TIMEOUT, isolation_level=None)
-    except (OSError, sqlite3.Error) as error:
-        raise _unusable(path, error) from error
     with closing(db):
-        try:
+        with _naming(path):
             _lock_and_prepare(db, path)
             cursor = Cursor(db, path)
-        except sqlite3.Error as error:
-            raise _unusable(path, error) from error
         yield cursor
 
 
@@ -126,7 +127,12 @@ def _lock_and_prepare(db: sqlite3.Connection, path: Path) -> None:
         raise BurstError(f"{path} is not a cursor of `slurm-burst export`, so it is left alone")
 
 
-def _unusable(path: Path, error: Exception) -> BurstError:
-    if "is locked" in str(error):  # Python 3.10 does not give SQLite's error code
-        return BurstError(f"another export is still using the cursor {path}")
-    return BurstError(f"cannot use the cursor {path}: {getattr(error, 'strerror', error)}")
+@contextmanager
+def _naming(path: Path) -> Iterator[None]:
+    """Says that an error is the cursor's. The journal's reader would otherwise take it for its own."""
+    try:
+        yield
+    except (OSError, sqlite3.Error) as error:
+        if "is locked" in str(error):  # Python 3.10 does not give SQLite's error code
+            raise BurstError(f"another export is still using the cursor {path}") from error
+        raise BurstError(f"cannot use the cursor {path}: {getattr(error, 'strerror', error)}") from error

@@ -5,13 +5,15 @@ accounts are its sub-accounts. The amounts are the sums that `cost --apportion` 
 """
 
 import sqlite3
+import time
 from collections.abc import Iterator
+from itertools import chain
 
 from slurm_burst.core.money.ledger import month_of
 from slurm_burst.journal import books
 from slurm_burst.journal.costs import Period
 from slurm_burst.journal.split import DAY, HOUR, Origin
-from slurm_burst.reports.export.cells import as_text, csv_lines, timestamp
+from slurm_burst.reports.export.cells import TIME_FORMAT, as_cell, line
 
 _DESCRIPTIONS = {
     "jobs": "Compute-only estimate: instances that ran jobs",
@@ -34,26 +36,24 @@ _HEADER = (
 
 
 def as_csv(db: sqlite3.Connection, cluster: str, start: int, end: int) -> Iterator[str]:
-    return csv_lines(_HEADER, _rows(db, cluster, start, end))
+    return map(line, chain([_HEADER], _rows(db, cluster, start, end)))
 
 
 def _rows(db: sqlite3.Connection, cluster: str, start: int, end: int) -> Iterator[tuple[str, ...]]:
     """Goes day by day, so that a long period takes no more memory than a short one."""
     service = (books.currency(db), "Slurm cloud nodes", "Compute", "Virtual Machines")
-    always = (*[cluster] * 5, *service, "Usage", "", "Usage-Based")
+    always = (*[as_cell(cluster)] * 5, *service, "Usage", "", "Usage-Based")
     for day in range(start // DAY * DAY, end, DAY):
         since, until = max(start, day), min(end, day + DAY)
-        first_cells = (*always, *map(timestamp, (*month_of(day), since, until)))
+        times = [time.strftime(TIME_FORMAT, time.gmtime(each)) for each in (*month_of(day), since, until)]
         sums = Period(db, since, until, apportion=True).by("account", "user", *Origin._fields)
         for (labels, part), amount in sums.items():
             if not amount.seconds:
                 continue
-            account, user, queue, cloud, cloud_account, region, type, capacity = (
-                as_text(label or "") for label in labels
-            )
+            account, user, queue, cloud, cloud_account, region, type, capacity = map(as_cell, labels)
             cost, hours = f"{amount.cost:.10f}", f"{amount.seconds / HOUR:.10f}"
             yield (
-                *(*first_cells, _DESCRIPTIONS[part], account, account, region, region),
+                *(*always, *times, _DESCRIPTIONS[part], account, account, region, region),
                 *(cost, cost, cost, cost),
                 *(hours, "Hours", hours, "Hours", "Dynamic" if capacity == "spot" else "Standard"),
                 *("true", f"{amount.unpriced / HOUR:.10f}", part, user, queue),

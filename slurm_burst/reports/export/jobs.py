@@ -1,110 +1,89 @@
 """The record of a finished run, as JSON Lines and as CSV. etc/bigquery-schema.json describes its fields."""
 
 import json
+import sqlite3
+import time
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
-from slurm_burst.journal.finished_runs import FinishedRun, UsedInstance
-from slurm_burst.journal.split import HOUR
-from slurm_burst.reports.export.cells import as_text, csv_lines, timestamp
+from slurm_burst.journal import books
+from slurm_burst.journal.finished_runs import INSTANCE_FIELDS, Selection, finished_runs
+from slurm_burst.reports.export.cells import TIME_FORMAT, as_cell, as_text, line, quoted
+from slurm_burst.reports.export.cursor import Cursor
 
-
-class Record(NamedTuple):
-    """One line of the export. What is not known is None."""
-
-    id: str
-    cluster: str
-    job_id: int
-    array_job_id: int | None
-    array_task_id: int | None
-    restarts: int
-    name: str | None
-    user: str | None
-    account: str | None
-    partition: str | None
-    qos: str | None
-    state: str
-    exit_code: str | None
-    submitted_at: str
-    allocated_at: str
-    started_at: str | None
-    ended_at: str
-    elapsed_seconds: int
-    nodes: str
-    tres: str | None
-    cost: float | None
-    priced_cost: float
-    currency: str
-    node_hours: float
-    cost_is_final: bool
-    instances: list[UsedInstance]
-
-
-_USERS_TEXT = [Record._fields.index(name) for name in ("name", "user", "account", "partition", "qos", "tres")]
-_CSV_HEADER = (*Record._fields[:-1], *(f"instance_{name}" for name in UsedInstance._fields))
-
-
-def record_of(run: FinishedRun, cluster: str, currency: str) -> Record:
-    row, instances, amount, is_final = run
-    assert row.ended_at is not None
+_FREE_TEXT = ("name", "user", "account", "partition", "qos")
+_MAY_HOLD_COMMAS = ("id", "cluster", "nodes", "tres")
+_TIMES = ("submitted_at", "allocated_at", "started_at", "ended_at")
+# Each field before `instances`, in SQL for finished_runs. What is not known is NULL.
+_FIELDS = {
+    "id": "printf('%s/%d/%d', :cluster, job, submitted_at)",
+    "cluster": ":cluster",
+    "job_id": "job",
+    "array_job_id": "CASE WHEN array_task != '' THEN array_id END",
+    "array_task_id": "CAST(nullif(array_task, '') AS INTEGER)",
+    "restarts": "restarts",
+    **{name: f"nullif(\"{name}\", '')" for name in _FREE_TEXT},
+    "state": "state",
+    "exit_code": "nullif(exit_code, '')",
+    **{name: f"strftime('{TIME_FORMAT}', {name}, 'unixepoch')" for name in _TIMES},
+    "elapsed_seconds": "coalesce(CAST(ended_at - started_at AS INTEGER), 0)",
+    "nodes": "nodes",
+    "tres": "nullif(tres, '')",
     # A short job on a small instance costs less than a millionth.
-    cost, is_task = round(amount.cost, 9), row.array_task.isdigit()
-    return Record(
-        f"{cluster}/{row.job}/{row.submitted_at:.0f}",
-        cluster,
-        row.job,
-        row.array_id if is_task else None,
-        int(row.array_task) if is_task else None,
-        row.restarts,
-        row.name or None,
-        row.user or None,
-        row.account or None,
-        row.partition or None,
-        row.qos or None,
-        row.state,
-        row.exit_code or None,
-        timestamp(row.submitted_at),
-        timestamp(row.allocated_at),
-        timestamp(row.started_at) if row.started_at else None,
-        timestamp(row.ended_at),
-        int(row.ended_at - row.started_at) if row.started_at else 0,
-        row.nodes,
-        row.tres or None,
-        None if amount.unpriced else cost,
-        cost,
-        currency,
-        round(amount.seconds / HOUR, 9),
-        is_final,
-        instances,
-    )
+    "cost": "CASE WHEN NOT unpriced THEN round(cost * 1e9) / 1e9 END",
+    "priced_cost": "round(cost * 1e9) / 1e9",
+    "currency": ":currency",
+    "node_hours": "round(seconds / 3600 * 1e9) / 1e9",
+    "cost_is_final": "json(CASE WHEN is_final THEN 'true' ELSE 'false' END)",
+}
 
 
-def as_json_lines(records: Iterable[Record]) -> Iterator[str]:
+def as_json_lines(
+    db: sqlite3.Connection, cluster: str, selection: Selection, cursor: Cursor | None
+) -> Iterator[str]:
     """Each line is ASCII, so that no job name can break it or reach a terminal as a control character."""
-    encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
-    described = lru_cache(4096)(UsedInstance._asdict)
-    for record in records:
-        fields = record._asdict()
-        fields["instances"] = list(map(described, record.instances))
-        yield encode(fields) + "\n"
+    pairs = ", ".join(f"'{name}', {value}" for name, value in _FIELDS.items())
+    for _, _, fields, instances in _rows(db, cluster, selection, cursor, f"json_object({pairs}), instances"):
+        text = f'{fields[:-1]},"instances":{instances}}}\n'
+        yield text if text.isascii() else json.dumps(json.loads(text), separators=(",", ":")) + "\n"
 
 
-def as_csv(records: Iterable[Record]) -> Iterator[str]:
-    return csv_lines(_CSV_HEADER, map(_csv_row, records))
+def as_csv(
+    db: sqlite3.Connection, cluster: str, selection: Selection, cursor: Cursor | None
+) -> Iterator[str]:
+    """SQLite joins the cells before and after the free text. The module `csv` would double the time."""
+    names = list(_FIELDS)
+    before, after = names[: names.index(_FREE_TEXT[0])], names[names.index(_FREE_TEXT[-1]) + 1 :]
+    columns = [_joined(before), *(_FIELDS[name] for name in _FREE_TEXT), _joined(after), "instances"]
+    rows = _rows(db, cluster, selection, cursor, ", ".join(columns))
+    yield line([*names, *(f"instance_{name}" for name in INSTANCE_FIELDS)])
+    for _, _, first, name, user, account, partition, qos, last, instances in rows:
+        texts = f"{as_cell(name)},{as_cell(user)},{as_cell(account)},{as_cell(partition)},{as_cell(qos)}"
+        yield f"{first},{texts},{last},{_instance_cells(instances)}\r\n"
 
 
-def _csv_row(record: Record) -> list[Any]:
-    cells: list[Any] = [*record[:-2], "true" if record.cost_is_final else "false"]
-    for index in _USERS_TEXT:
-        cells[index] = cells[index] and as_text(cells[index])
-    if record.cost is None:
-        cells[Record._fields.index("cost")] = "unknown"
-    return cells + _instance_cells(tuple(record.instances))
+def _joined(names: list[str]) -> str:
+    """SQL for these cells of CSV. In SQLite's printf, %s leaves out a NULL, and %w doubles quotes."""
+    fields = _FIELDS | {"cost": f"coalesce({_FIELDS['cost']}, 'unknown')", "tres": "tres"}
+    template = ",".join('"%w"' if name in _MAY_HOLD_COMMAS else "%s" for name in names)
+    return f"printf('{template}', {', '.join(fields[name] for name in names)})"
+
+
+def _rows(
+    db: sqlite3.Connection, cluster: str, selection: Selection, cursor: Cursor | None, columns: str
+) -> Iterable[tuple[Any, ...]]:
+    if cursor:
+        selection = selection._replace(without=cursor.runs(), only_final=True)
+    rows = finished_runs(db, selection, time.time(), columns, cluster=cluster, currency=books.currency(db))
+    return cursor.adding(rows) if cursor else rows
 
 
 @lru_cache(256)
-def _instance_cells(instances: tuple[UsedInstance, ...]) -> list[str]:
+def _instance_cells(instances: str) -> str:
     """For each field, its different values."""
-    columns = zip(*instances, strict=True) if instances else [()] * len(UsedInstance._fields)
-    return [" ".join(map(as_text, filter(None, dict.fromkeys(column)))) for column in columns]
+    each = json.loads(instances)
+    if len(each) == 1:  # the usual case, which this makes faster
+        return ",".join(map(as_cell, each[0].values()))
+    columns = (dict.fromkeys(instance[name] for instance in each) for name in INSTANCE_FIELDS)
+    return ",".join(quoted(" ".join(map(as_text, filter(None, values)))) for values in columns)

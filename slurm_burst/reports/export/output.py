@@ -44,7 +44,7 @@ def write_draft(draft: Path, lines: Iterable[str]) -> None:
     """Makes a new file that survives a power cut. After an error there is none."""
     descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
     try:
-        with os.fdopen(descriptor, "w", encoding="utf-8", newline="") as file:
+        with os.fdopen(descriptor, "w", buffering=2**20, encoding="utf-8", newline="") as file:
             file.writelines(lines)
             file.flush()
             os.fsync(descriptor)
