@@ -38,6 +38,8 @@ from slurm_burst.text import clock_time
 Role = Literal["starting", "active", "standby", "no controller", "blocked"]
 
 _RETRY = 2
+# A pass would compete with slurmctld for this long, while that launches a job that has just left the gate.
+_TIME_TO_LAUNCH = 0.1
 _LONG_OUTAGE = 10
 _RESERVATIONS_INTERVAL = 300
 _HOUSEKEEPING_INTERVAL = 30
@@ -157,9 +159,10 @@ class Engine:
 
     def _pass(self) -> None:
         context = self.context
-        if self.role == "active" and self._failover and self.last:
-            self._failover.ledger.update()
-            self.quick_check.run(self.last.snapshot, self._save)
+        if self._check_quickly():
+            self._next_pass = min(self._next_pass, context.now + _TIME_TO_LAUNCH)
+            if context.now < self._next_pass and not self._requests:
+                return
         if self.take_charge():
             handled = list(self._requests)
             for request, _ in handled:
@@ -178,6 +181,12 @@ class Engine:
         self._save()
         for _, acknowledge in handled:
             acknowledge()
+
+    def _check_quickly(self) -> bool:
+        if not (self.role == "active" and self._failover and self.last):
+            return False
+        self._failover.ledger.update()
+        return self.quick_check.run(self.last.snapshot, self._save)
 
     def _note_jobs(self, done: Pass) -> None:
         context, snapshot = self.context, done.snapshot

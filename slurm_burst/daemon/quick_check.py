@@ -24,15 +24,15 @@ class QuickCheck:
         self.release: Callable[[int], None] = lambda job: None
         self._seen: set[int] = set()
 
-    def run(self, last: Snapshot, save: Callable[[], None]) -> None:
-        """`last` is the last pass's snapshot."""
+    def run(self, last: Snapshot, save: Callable[[], None]) -> bool:
+        """Returns whether jobs waited and it has let them all go. `last` is the last pass's snapshot."""
         context, waiting = self._context, self.waiting()
         seen, self._seen = self._seen, set(waiting)
         if not context.config.checks_jobs or last.aliases_lost_at:
-            return
+            return False
         ids = [id for id, nodes in waiting.items() if id not in seen and is_warm(last, nodes)]
         if not 0 < len(ids) <= _MOST_JOBS or not (found := self._decider.reader.read_singly(ids)):
-            return
+            return False
         jobs = [found[0][id] for id in ids if id in found[0]]
         fitting, events = BudgetCheck.admit(self._snapshot_of_instances(last), jobs)
         if fitting:
@@ -41,6 +41,7 @@ class QuickCheck:
             self._decider.expect(fitting)
         for id in fitting:
             self.release(id)
+        return len(fitting) == len(waiting)
 
     def _snapshot_of_instances(self, last: Snapshot) -> Snapshot:
         """The state as it is now, with only the nodes that cost money, as the last pass saw them."""

@@ -17,7 +17,7 @@ PATH=/usr/bin:/bin
 cd "$gate" || exit
 
 daemon_runs() {
-    read -r daemon beat limit <pulse && [ -d "/proc/$daemon" ]
+    read -r daemon beat longest <pulse && limit=$longest && [ -d "/proc/$daemon" ]
 }
 
 # The resume hook wakes the daemon, or starts one. One waiter calls it for all, every 10 s.
