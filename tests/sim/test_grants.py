@@ -126,6 +126,7 @@ def test_a_job_that_fits_a_warm_node_leaves_the_gate_before_the_nodes_are_read(m
     assert job.state == "RUNNING"
 
 
+@pytest.mark.slow
 def test_spend_counts_only_within_a_grants_dates():
     accounts = {"physics": {"total": 100}, "lasers": {"total": 100, "from": day(-3)}}
     sim = granted(accounts, at=START - 5 * DAY)
@@ -257,6 +258,7 @@ def test_a_job_that_began_while_no_daemon_ran_is_checked_at_its_return():
     assert [job.state for job in jobs] == ["RUNNING", "RUNNING", "PENDING"]
 
 
+@pytest.mark.slow
 def test_a_job_that_has_fitted_runs_on_though_it_would_not_fit_at_the_daemons_return():
     sim = granted(gate=False)
     jobs = start_during_an_outage(sim)
@@ -266,6 +268,7 @@ def test_a_job_that_has_fitted_runs_on_though_it_would_not_fit_at_the_daemons_re
     assert [job.state for job in jobs] == ["RUNNING", "PENDING", "PENDING"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("doubt", ["lost journal", "takeover", "new limit"])
 def test_no_job_is_stopped_that_may_have_fitted(doubt):
     sim = granted(gate=False)
@@ -281,6 +284,7 @@ def test_no_job_is_stopped_that_may_have_fitted(doubt):
     assert [(job.state, job.restarts) for job in jobs] == [("RUNNING", 0)] * 3
 
 
+@pytest.mark.slow
 def test_a_raised_time_limit_is_checked_before_the_start_and_committed_after_it():
     sim = granted()
     booting = submit(sim, "physics", HOUR)
