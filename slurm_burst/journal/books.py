@@ -68,7 +68,7 @@ def reopen(db: sqlite3.Connection, moment: float) -> None:
     db.execute("UPDATE books SET settled_until = ? WHERE settled_until > ?", (moment // HOUR * HOUR, moment))
 
 
-def settle(db: sqlite3.Connection, now: float, effort: float = 3000) -> None:
+def settle(db: sqlite3.Connection, now: float, effort: float = 2000) -> None:
     """Stops after about `effort` rows, so that a long catch-up never holds up a pass."""
     if has_backlog(db):
         return

@@ -227,3 +227,4 @@ def test_an_accounts_spend_outlasts_its_jobs_and_late_news_about_them(cluster):
         cluster.see(now)
         assert spend(cluster, end=now) == approx({"x": 4, "y": 67})
     assert cluster.totals("account") == {}
+    assert cluster.journal.query(lambda db: db.execute("SELECT * FROM instances").fetchall()) == []
