@@ -10,7 +10,7 @@ from tests.harness.site import one_queue
 
 # A read without -j is one of the whole queue. It hangs while the file `stall` exists.
 SQUEUE = """#!/bin/sh
-echo "$*" >>{here}/calls
+echo " $* " >>{here}/calls
 case " $* " in *" -j "*) ;; *) while [ -e {here}/stall ]; do sleep 0.1; done ;; esac
 exec {squeue} "$@"
 """
