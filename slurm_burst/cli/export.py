@@ -42,7 +42,8 @@ _SCHEMA = Path(str(files("slurm_burst.setup") / "files" / "bigquery-schema.json"
     "--cursor",
     "cursor_path",
     type=_FILE,
-    help="Write only jobs that this file does not list yet, once their cost is final, and add them to it.",
+    help="Write only jobs that this file does not list yet, and add them to it. A job comes once its cost is "
+    "final, which is after the next full hour at the earliest.",
 )
 @click.option(
     "--directory",

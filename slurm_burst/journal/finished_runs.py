@@ -10,15 +10,11 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from slurm_burst import hostlist
-from slurm_burst.journal import books
 from slurm_burst.journal.run_costs import RunCosts
 from slurm_burst.journal.split import DAY
 from slurm_burst.journal.standing import why_incomplete
 
 INSTANCE_FIELDS = ("id", "node", "cloud", "cloud_account", "region", "zone", "type", "capacity")
-
-# A job that shared the node may still be COMPLETING, and its end is recorded only after that.
-_WAIT_FOR_OTHER_JOBS = 120
 
 
 class Selection(NamedTuple):
@@ -54,7 +50,7 @@ _INSTANCES = f"""
 # After a takeover or a lost journal, an end without a reason is a guess until the cloud has been listed.
 _END_IS_GUESSED = f"used.ended_at > :now - {DAY} AND used.why_ended = ''"
 _IS_FINAL = f"""
-    CASE WHEN run.ended_at > :known_until OR (run.job, run.born) IN growing THEN 0
+    CASE WHEN run.ended_at >= :final_before OR (run.job, run.born) IN growing THEN 0
     WHEN run.ended_at >= (SELECT min(launched_at) FROM instances AS used WHERE {_END_IS_GUESSED})
     THEN NOT EXISTS (SELECT 1 FROM {_ITS_INSTANCES} WHERE {_END_IS_GUESSED})
     ELSE 1 END
@@ -97,18 +93,18 @@ def finished_runs(
     """
     db.execute("PRAGMA cache_size = -32000")  # kilobytes; the look-ups by node jump about
     costs = RunCosts(db, now)
-    (jobs_read_at,) = db.execute("SELECT jobs_read_at FROM books").fetchone()
-    known_until = min(now, max(jobs_read_at, books.settled_until(db))) - _WAIT_FOR_OTHER_JOBS
+    # An hour must be whole first, since a requeue within it changes how it is divided among the job's runs.
+    final_before = 0 if why_incomplete(db) else min(now, costs.last)
     parameters = {
         **values,
         **{"start": selection.start, "end": selection.end, "first": costs.first, "last": costs.last},
-        **{"now": now, "known_until": 0 if why_incomplete(db) else known_until},
+        **{"now": now, "final_before": final_before},
     }
     db.create_function("expanded", 1, lru_cache(256)(lambda nodes: json.dumps(hostlist.expand(nodes))))
     for table in _TABLES:
         db.execute(f"CREATE TEMP TABLE {table}")
     db.executemany("INSERT INTO left_out (job, submitted_at) VALUES (?, ?)", selection.without)
-    db.executemany("INSERT INTO growing VALUES (?, ?)", costs.still_growing())
+    db.executemany("INSERT INTO growing VALUES (?, ?)", costs.growing_at(final_before))
     query = f"SELECT rowid, job, born, submitted_at FROM runs AS run WHERE {_IS_SELECTED}"
     db.executemany(
         "INSERT INTO worked_out VALUES (?, ?, ?, ?)",

@@ -58,22 +58,21 @@ class RunCosts:
             total.add(*(value * share for value in amount))
         return total
 
-    def still_growing(self) -> set[JobKey]:
-        """The jobs that pay for a node that is idle or booting just now."""
-        items = split(self._db, self._now, self._now + 1)
+    def growing_at(self, moment: float) -> set[JobKey]:
+        """The jobs that pay for a node that is idle or booting at that moment."""
+        items = split(self._db, moment, moment + 1)
         return {item.job for item in items if item.job and item.part != "jobs"}
 
 
 def _shares(runs: Sequence[_Run], hour: float, part: str) -> list[float]:
     """Running time goes by how long each run ran in that hour, and boots by how long each waited.
 
-    The rest goes to the last run that had ended, if it is idle time, or else to the last that had begun.
+    The rest goes to the last run that had begun. That keeps an earlier run's cost from changing later.
     """
     end = hour + HOUR
     spans = [run[2:] if part == "jobs" else run[1:3] for run in runs]
     seconds = [max(0, min(until, end) - max(since, hour)) for since, until in spans]
     if part != "idle" and (whole := sum(seconds)):
         return [each / whole for each in seconds]
-    ended = [run for run in runs if run.ended_at < end and part == "idle"]
-    payer = (ended or [run for run in runs if run.allocated_at < end] or runs[:1])[-1]
+    payer = ([run for run in runs if run.allocated_at < end] or runs[:1])[-1]
     return [float(run is payer) for run in runs]

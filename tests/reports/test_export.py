@@ -6,6 +6,7 @@ import json
 import random
 import re
 import sqlite3
+import time
 from collections import Counter
 from contextlib import closing
 
@@ -182,6 +183,26 @@ def test_records_and_charges_add_up_to_what_cost_reports(cluster, seed):
         assert dict(by_account) == approx(cluster.totals("account", "--apportion", *period), abs=1e-5)
         total = json.loads(cluster.text("--json", *period))["total"]["total"]
         assert sum(by_account.values()) == approx(total, abs=1e-6)
+
+
+def test_a_journal_of_release_0_3_is_exported_before_its_sums_are_apportioned(tmp_path):
+    with closing(sqlite3.connect(tmp_path / "journal.db")) as db:
+        db.executescript((CHECKOUT / "tests/core/journal-format-2.sql").read_text())
+        db.executescript(f"""
+            DELETE FROM instances;
+            INSERT INTO instances VALUES
+                ('i', 'n', 'q/r', 'aws', 'r', 'z', 't', 'spot', 4, 3600, 3601, 7200, 14400, '');
+            INSERT INTO runs VALUES (1, 1, 1, 1, '', 'ann', 'x', 0, 'COMPLETED', 'n', 1, 3600, 7200, 10800);
+            INSERT INTO totals VALUES (3600, 3600, 'q', 'boot', '', '', 4, 3600, 0),
+                (3600, 7200, 'q', 'jobs', 'ann', 'x', 4, 3600, 0),
+                (3600, 10800, 'q', 'idle', '', '', 4, 3600, 0);
+            INSERT INTO job_hours VALUES (1, 1, 7200, 4, 3600, 0);
+            UPDATE books SET settled_until = {int(time.time()) // HOUR * HOUR};
+        """)
+    cluster = Exporter(tmp_path)
+    with closing(cluster.journal):
+        (record,) = cluster.records()
+    assert (record["name"], record["instances"][0]["cloud_account"], record["cost"]) == (None, None, 12)
 
 
 # The columns whose feature level is Mandatory in FOCUS 1.2. Only the last two may be null for usage.

@@ -3,6 +3,7 @@
 import itertools
 import json
 import os
+import random
 import resource
 import shutil
 import signal
@@ -12,11 +13,12 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
+from pytest import approx
 
 from slurm_burst.cli import main
 from tests.harness.offline import INSTALLED
 from tests.harness.users import CHECKOUT
-from tests.reports.test_cost import DAY, HOUR, MIDNIGHT, MINUTE, job
+from tests.reports.test_cost import HOUR, MIDNIGHT, MINUTE, job
 from tests.reports.test_export import Exporter, cluster
 from tests.standins import bq
 
@@ -29,13 +31,13 @@ def new(cluster, *fields):
 
 
 def test_an_end_that_is_recorded_late_a_requeue_and_a_wrapped_id_each_come_once(cluster):
-    cluster.see(HOUR, job(1, "RUNNING", "a", 10), job(2, "COMPLETED", "b", 10, 30 * MINUTE))
+    cluster.see(1.1 * HOUR, job(1, "RUNNING", "a", 10), job(2, "COMPLETED", "b", 10, 30 * MINUTE))
     assert (new(cluster), new(cluster)) == ([2], [])
     cluster.restart()
     cluster.see(2 * HOUR, job(1, "COMPLETED", "a", 10, 20), job(2, "COMPLETED", "b", 10, 30 * MINUTE))
     assert new(cluster) == [1]
-    cluster.see(3 * HOUR, job(1, "FAILED", "a", 2.5 * HOUR, 2.6 * HOUR, submitted=2 * HOUR, restarts=1))
-    cluster.see(4 * HOUR, job(2, "TIMEOUT", "a", 3.5 * HOUR, 3.6 * HOUR, submitted=3 * HOUR, user="bob"))
+    cluster.see(3.1 * HOUR, job(1, "FAILED", "a", 2.5 * HOUR, 2.6 * HOUR, submitted=2 * HOUR, restarts=1))
+    cluster.see(4.1 * HOUR, job(2, "TIMEOUT", "a", 3.5 * HOUR, 3.6 * HOUR, submitted=3 * HOUR, user="bob"))
     assert (new(cluster, "job_id", "state"), new(cluster)) == ([(1, "FAILED"), (2, "TIMEOUT")], [])
 
 
@@ -44,11 +46,11 @@ def test_a_run_waits_until_nothing_more_can_be_charged_to_it(cluster):
         cluster.instance(node, node, 6, 0, 1, 0, ended_at=None, is_static=node == "c")
     ended = [job(id, "COMPLETED", node, 0, HOUR) for id, node in enumerate("abc", 1)]
     cluster.see(HOUR + 10, *ended)
-    assert new(cluster) == []  # the end of a job that shared the node may still be on its way
-    cluster.see(2 * HOUR, *ended)
+    assert new(cluster) == []  # the hour is not over
+    cluster.see(2.1 * HOUR, *ended)
     assert new(cluster, "job_id", "cost") == [(3, 6)]  # nobody pays for a static node's idle time
     assert [(r["cost"] // 1, r["cost_is_final"]) for r in cluster.records()[:2]] == [(12, False)] * 2
-    cluster.see(3 * HOUR, job(4, "RUNNING", "b", 2.5 * HOUR))
+    cluster.see(3.1 * HOUR, job(4, "RUNNING", "b", 2.5 * HOUR))
     assert new(cluster, "job_id", "cost") == [(2, 15)]
 
     cluster.now = 10 * HOUR  # no daemon runs, and the instance has ended meanwhile
@@ -61,19 +63,58 @@ def test_a_run_waits_until_nothing_more_can_be_charged_to_it(cluster):
     assert new(cluster, "job_id", "cost") == [(1, 24)]
 
 
+def made_up_story(chance):
+    """Instances and runs, with times in minutes. Each job runs in turn on any nodes, up to three times."""
+    instances, runs = [], []
+    for node in "abc":
+        moments = sorted(chance.sample(range(300), 4))
+        instances += [(node, *life, chance.random() < 0.2) for life in (moments[:2], moments[2:])]
+    for id in range(6):
+        moments = sorted(chance.sample(range(1, 300), 3 * chance.randint(1, 3)))
+        for run in range(len(moments) // 3):
+            runs.append((id, run, chance.choice(("a", "b", "c", "bc")), *moments[3 * run : 3 * run + 3]))
+    return instances, runs
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_what_the_cursor_gives_as_time_passes_is_what_a_later_export_has(cluster, seed):
+    chance, given = random.Random(seed), []
+    instances, runs = made_up_story(chance)
+    moments = {t for _, *life, _ in instances for t in life} | {t for run in runs for t in run[3:]}
+    for now in sorted({*moments, 600}):
+        for node, start, end, is_static in instances:
+            if now in (start, end):
+                more = {"why_ended": "idle"} if now == end else {"ended_at": None}
+                times = (start * MINUTE, start * MINUTE + 1, end * MINUTE)
+                cluster.instance(f"{node}{start}", node, start + 1, *times, is_static=is_static, **more)
+        shown = {}
+        for id, restarts, nodes, allocated, start, end in (run for run in runs if run[3] <= now):
+            state = "CONFIGURING" if now < start else "RUNNING" if now < end else "PREEMPTED"
+            times = (allocated if now < start else start, end, allocated)
+            shown[id] = job(id, state, nodes, *(t * MINUTE for t in times), restarts=restarts)
+        cluster.see(now * MINUTE, *shown.values())
+        if now == 600 or chance.random() < 0.4:
+            given += cluster.records("--cursor", cluster.directory / "cursor")
+    later = {record["id"]: record for record in cluster.records()}
+    assert sorted(record["id"] for record in given) == sorted(later) and len(later) == len(runs)
+    for record in given:
+        figures = {key: approx(record[key], abs=1e-6) for key in ("cost", "priced_cost", "node_hours")}
+        assert later[record["id"]] == record | figures
+
+
 def test_another_journal_with_the_runs_in_another_order_repeats_none(cluster, tmp_path):
     jobs = [job(id, "COMPLETED", "a", 1, end) for id, end in enumerate((50, 40, 30, 20, 10))]
-    cluster.see(HOUR, *jobs[1:4])
+    cluster.see(2 * HOUR, *jobs[1:4])
     assert new(cluster) == [3, 2, 1]
     other = Exporter(tmp_path / "other")
     with closing(other.journal):
-        other.see(HOUR, *reversed(jobs))
+        other.see(2 * HOUR, *reversed(jobs))
         assert (new(other), new(other), new(cluster)) == ([4, 0], [], [])
 
 
 def test_a_journal_that_is_behind_the_other_controllers_exports_nothing(cluster, tmp_path):
     cluster.journal.write(lambda db: db.execute("UPDATE sharing SET directory = ?", (str(tmp_path),)))
-    cluster.see(HOUR, job(1, "COMPLETED", "a", 1, 2))
+    cluster.see(2 * HOUR, job(1, "COMPLETED", "a", 1, 2))
     (tmp_path / "shared.json").write_text(json.dumps({"journal": "another", "host": "backup"}))
     assert new(cluster) == []
     assert "incomplete: this controller's journal is behind, since backup" in cluster.run().output
@@ -82,7 +123,7 @@ def test_a_journal_that_is_behind_the_other_controllers_exports_nothing(cluster,
 
 
 def finish(cluster, ids):
-    cluster.see(DAY + max(ids), *(job(id, "COMPLETED", "a", 1, 2 + id) for id in ids))
+    cluster.see(3 * HOUR + 5 * max(ids), *(job(id, "COMPLETED", "a", 1, 2 + id) for id in ids))
     cluster.journal.close()  # a child of fork must not inherit SQLite's locks
 
 
