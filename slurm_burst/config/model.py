@@ -265,7 +265,7 @@ class Config(Inherited):
     currency: Annotated[str, shaped("[A-Z]{3}", "is not a currency's code, such as USD or EUR")] = "USD"
     """The currency of all prices, budgets and grants, as a code such as EUR. Nothing is converted."""
     price_table: Path | None = None
-    """A CSV file of prices, for a cloud that tells none."""
+    """A CSV file of prices, which win over those that are looked up."""
     site_programs: SitePrograms = SitePrograms()
     gate: bool = True
     """Start jobs as soon as their nodes are up, instead of at Slurm's next 30 s check."""

@@ -24,7 +24,7 @@ _ROOM_FOR_CAUSES = 520
 # By the name after a field's colon in a template: how it is shown, and what stands there if it is hidden.
 _FORMATS: dict[str, tuple[Callable[[Any], str], str]] = {
     "": (str, "(private)"),
-    "amount": ("{:g}".format, "(private)"),
+    "amount": ("{:.10g}".format, "(private)"),
     "of": (" of {:.10g}".format, ""),
     "account": (lambda name: f"account {name}" if name else "jobs without an account", "its account"),
     "span": (span, "some time"),

@@ -199,6 +199,12 @@ JOB_DOES_NOT_FIT = frozenset(
 GRANT_RUNNING_OUT = Code(
     "grant-running-out", "account {account} has spent {percent}% of its grant of {limit:amount}"
 )
+WARNING_NOT_SENT = Code(
+    "warning-not-sent",
+    "grant_warnings.program {outcome}{output:detail}",
+    "outcome",
+    "`slurm-burst events` shows what it printed; mend it, and reload the daemon to run it again at once",
+)
 SPEND_CORRECTED = Code("spend-corrected", "{user} added {amount:amount} to the spend of {account}: {note}")
 
 # Launches.

@@ -13,7 +13,7 @@ from pydantic import TypeAdapter
 
 from slurm_burst.core import reasons
 from slurm_burst.core.money.grants import Balance
-from slurm_burst.core.reason import Code, Reason
+from slurm_burst.core.reason import Reason
 from slurm_burst.core.update import LogEntry
 from slurm_burst.daemon import warning_program
 from slurm_burst.daemon.balance_writer import Balances, row_of
@@ -25,13 +25,6 @@ SUBJECT = "grant warnings"
 _FIRST_RETRY, _LONGEST_RETRY = 60, 86400
 # A program that stays broken must not make the file grow for ever. The events have every warning.
 _MOST_UNSENT = 1000
-
-WARNING_NOT_SENT = Code(
-    "warning-not-sent",
-    "grant_warnings.program {outcome}{output:detail}",
-    "outcome",
-    "`slurm-burst events` shows what it printed; mend it, and reload the daemon to run it again at once",
-)
 
 
 @dataclass
@@ -146,7 +139,7 @@ class GrantWarner:
         elif record and not record.unsent:
             self._retry_after = _FIRST_RETRY
         context.problems.report(
-            SUBJECT, WARNING_NOT_SENT(**failure._asdict()) if failure else None, "program"
+            SUBJECT, reasons.WARNING_NOT_SENT(**failure._asdict()) if failure else None, "program"
         )
         self._send_next()
 

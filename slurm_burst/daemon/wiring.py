@@ -117,9 +117,7 @@ def real_ports(
         shared=lambda settings: SharedFiles(settings, config.state_dir, read_only=dry_run),
         journal=journal,
         read_journal=partial(_read_journal, config.state_dir / JOURNAL_NAME),
-        read_corrections=lambda settings: corrections.read(
-            Path(settings["StateSaveLocation"], "slurm-burst")
-        ),
+        read_corrections=lambda settings: corrections.read(corrections.directory_of(settings)),
         runner=runner,
         clock=time.time,
         steady_clock=time.monotonic,

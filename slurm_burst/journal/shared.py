@@ -23,7 +23,7 @@ from slurm_burst.backends.types import Location
 from slurm_burst.core.money.ledger import CarriedSpend
 from slurm_burst.errors import BurstError
 from slurm_burst.files import write_atomically
-from slurm_burst.journal import controllers
+from slurm_burst.journal import controllers, corrections
 from slurm_burst.journal.folder import DiskFolder, Folder, MemoryFolder
 from slurm_burst.journal.lifetimes import InstanceRow
 from slurm_burst.journal.records import StoredLocation, convert
@@ -117,7 +117,7 @@ class SharedFiles:
     """The shared state as files in StateSaveLocation/slurm-burst."""
 
     def __init__(self, settings: Mapping[str, str], state_dir: Path, read_only: bool = False) -> None:
-        self._directory = Path(settings["StateSaveLocation"]) / "slurm-burst"
+        self._directory = corrections.directory_of(settings)
         self._read_only = read_only
         self._history = DiskFolder(self._directory, self._reporting, read_only)
         user = settings.get("SlurmUser", "root(0)").partition("(")[0]

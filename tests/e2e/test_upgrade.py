@@ -23,7 +23,7 @@ from tests.e2e.steps import (
     wait_for_run,
 )
 
-RELEASES = {"0.1.1": "dab9e3b", "0.2.0": "d079c4c"}
+RELEASES = {"0.1.1": "dab9e3b", "0.3.0": "976f765"}
 
 
 @pytest.fixture(params=RELEASES)
