@@ -1,13 +1,12 @@
-"""What each Slurm account and each job has spent, with the boot and idle time that it caused."""
+"""What each Slurm account has spent, with the boot and idle time that it caused."""
 
 import math
 import sqlite3
 from collections import defaultdict
-from collections.abc import Callable
 
 from slurm_burst.journal import books
 from slurm_burst.journal.costs import Period
-from slurm_burst.journal.split import DAY, Amount, JobKey
+from slurm_burst.journal.split import DAY
 
 
 def spend_by_account(db: sqlite3.Connection, start: float, end: float) -> dict[str, float]:
@@ -24,12 +23,3 @@ def spend_by_account(db: sqlite3.Connection, start: float, end: float) -> dict[s
             if account is not None:
                 spent[account] += amount.cost
     return dict(spent)
-
-
-def job_costs(db: sqlite3.Connection, now: float) -> Callable[[JobKey], dict[str, Amount]]:
-    """Returns a function that gives a job's cost so far by part, over all its runs.
-
-    "jobs" is its share of its nodes while it ran. The other parts are apportioned to it.
-    """
-    period = Period(db, 0, now, apportion=True)
-    return lambda job: {part: amount for (_, part), amount in period.job_by(job).items()}

@@ -137,7 +137,7 @@ def test_history_is_bounded(site):
     # The first pass prunes, and spares the wait for the next time.
     site.stop_daemon()
     site.start_daemon()
-    site.wait_until(lambda: rows() == (0, 0))
+    site.wait_until(lambda: rows()[0] == 0)  # instances go by whole days
 
 
 def test_the_backups_daemon_stands_by_and_takes_over_running_and_booting_nodes(site):

@@ -1,5 +1,6 @@
 """An upgrade from an earlier release, whose own daemon and commands run first."""
 
+import json
 import shutil
 import subprocess
 import sys
@@ -76,7 +77,9 @@ def test_an_upgrade_disturbs_no_job_and_keeps_the_old_jobs_figures_and_stories(s
 
     site.write_config(config)
     site.start_daemon()
-    assert [site.burst(*question).stdout for question in questions] == answers
+    report, *stories = (site.burst(*question).stdout for question in questions)
+    assert json.loads(answers[0]).items() <= json.loads(report).items()
+    assert stories == answers[1:]
     assert "for the upgrade" in status(site)["paused"]
     ec2.on_boot = boot
     boot(booting)

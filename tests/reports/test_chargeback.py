@@ -12,7 +12,6 @@ import pytest
 from pytest import approx
 
 from slurm_burst.journal import accounts, books
-from slurm_burst.journal.split import JobKey
 from slurm_burst.reports import cost
 from tests.reports.test_cost import DAY, HOUR, MIDNIGHT, MINUTE, cluster, job
 
@@ -64,15 +63,6 @@ def test_boots_and_idle_time_go_to_those_who_caused_them(cluster):
         assert cluster.totals("account", "--apportion") == paid | {"(no job)": 29 + 3}
         assert cluster.totals("account") == {"x": 3, "y": 2, "(no job)": 61}
         assert spend(cluster, end=3 * DAY) == approx(paid)
-        parts = cluster.journal.query(
-            lambda db: accounts.job_costs(db, MIDNIGHT + 3 * DAY)(JobKey(1, MIDNIGHT))
-        )
-        assert {part: each.cost for part, each in parts.items()} == {
-            "failed": 1,
-            "boot": 1,
-            "jobs": 3,
-            "idle": 2,
-        }
 
 
 def made_up(chance, minutes):

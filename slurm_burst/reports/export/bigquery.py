@@ -99,7 +99,7 @@ def _bq(*arguments: str) -> str:
     try:
         done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, errors="replace")
     except OSError as error:
-        raise BurstError(f"cannot run bq, which comes with the Google Cloud CLI: {error.strerror}") from error
+        raise BurstError(f"cannot run bq, which comes with gcloud: {error.strerror}") from error
     if done.returncode:
         raise BurstError(f"bq failed: {printable(done.stdout + done.stderr)}")
     return done.stdout
