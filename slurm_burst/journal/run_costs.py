@@ -3,6 +3,7 @@
 import math
 import sqlite3
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from slurm_burst.journal import books
@@ -31,6 +32,7 @@ class RunCosts:
 
     def __init__(self, db: sqlite3.Connection, now: float) -> None:
         self._db, self._now = db, now
+        self._recent_by_run = lru_cache(1024)(self._by_run)
         self.last = last = books.settled_until(db)
         self.first = first = min(books.detailed_since(db), last)
         db.execute(
@@ -46,17 +48,22 @@ class RunCosts:
         db.execute("CREATE INDEX temp.unsettled_hours_by_job ON unsettled_hours (job, born)")
 
     def of_run(self, job: int, born: float, submitted_at: float) -> Amount:
-        """The books keep a job by the hour. So an hour that two of its runs share is divided between them."""
+        return self._recent_by_run(job, born)[submitted_at]
+
+    def _by_run(self, job: int, born: float) -> dict[float, Amount]:
+        """The books keep a job by the hour. An hour that two of its runs share is divided between them."""
         query = (
             "SELECT submitted_at, allocated_at, coalesce(started_at, ended_at, ?1), coalesce(ended_at, ?1)"
             " FROM runs WHERE job = ?2 AND born = ?3 ORDER BY submitted_at"
         )
         runs = [_Run(*row) for row in self._db.execute(query, (self._now + HOUR, job, born))]
-        index, total = [run.submitted_at for run in runs].index(submitted_at), Amount()
-        for hour, part, *amount in self._db.execute(_HOURS, (job, born, self.first, self.last)):
-            share = _shares(runs, hour, part)[index]
-            total.add(*(value * share for value in amount))
-        return total
+        totals = {run.submitted_at: Amount() for run in runs}
+        for hour, part, cost, seconds, unpriced in self._db.execute(
+            _HOURS, (job, born, self.first, self.last)
+        ):
+            for total, share in zip(totals.values(), _shares(runs, hour, part), strict=True):
+                total.add(cost * share, seconds * share, unpriced * share)
+        return totals
 
     def growing_at(self, moment: float) -> set[JobKey]:
         """The jobs that pay for a node that is idle or booting at that moment."""

@@ -55,12 +55,12 @@ def as_csv(
     """SQLite joins the cells before and after the free text. The module `csv` would double the time."""
     names = list(_FIELDS)
     before, after = names[: names.index(_FREE_TEXT[0])], names[names.index(_FREE_TEXT[-1]) + 1 :]
-    columns = [_joined(before), *(_FIELDS[name] for name in _FREE_TEXT), _joined(after), "instances"]
+    columns = [_joined(before), *_FREE_TEXT, _joined(after), "instances"]
     rows = _rows(db, cluster, selection, cursor, ", ".join(columns))
     yield line([*names, *(f"instance_{name}" for name in INSTANCE_FIELDS)])
     for _, _, first, name, user, account, partition, qos, last, instances in rows:
-        texts = f"{as_cell(name)},{as_cell(user)},{as_cell(account)},{as_cell(partition)},{as_cell(qos)}"
-        yield f"{first},{texts},{last},{_instance_cells(instances)}\r\n"
+        owner = _text_cells(user, account, partition, qos)
+        yield f"{first},{as_cell(name)},{owner},{last},{_instance_cells(instances)}\r\n"
 
 
 def _joined(names: list[str]) -> str:
@@ -77,6 +77,11 @@ def _rows(
         selection = selection._replace(without=cursor.runs(), only_final=True)
     rows = finished_runs(db, selection, time.time(), columns, cluster=cluster, currency=books.currency(db))
     return cursor.adding(rows) if cursor else rows
+
+
+@lru_cache(4096)
+def _text_cells(*texts: str) -> str:
+    return ",".join(map(as_cell, texts))
 
 
 @lru_cache(256)
