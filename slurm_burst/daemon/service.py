@@ -12,11 +12,9 @@ from slurm_burst.config.load import ConfigError, parse_config, read_config
 from slurm_burst.config.locate import LAST_GOOD_NAME
 from slurm_burst.config.model import Config
 from slurm_burst.core import reasons
-from slurm_burst.core.money.commitments import nodes_under_monthly_limit
-from slurm_burst.core.nodes.regions import Regions
 from slurm_burst.core.reason import Reason
 from slurm_burst.core.update import LogEntry
-from slurm_burst.daemon import wiring
+from slurm_burst.daemon import gatekeeping, wiring
 from slurm_burst.daemon.address_list import AddressList
 from slurm_burst.daemon.balance_writer import BalanceWriter, knows_spend
 from slurm_burst.daemon.engine import Engine
@@ -95,9 +93,8 @@ class Service:
         with ExitStack() as stack:
             stack.callback(self._finish)
             gate = stack.enter_context(closing(Gatekeeper(lock.state_dir, self._want_pass)))
-            engine.at_gate = gate.waiting
-            engine.decider.jobs_at_gate = gate.waiting_jobs
-            engine.on_pass.insert(0, partial(self._follow_slurm, gate))  # first, since jobs wait for it
+            gatekeeping.attach(gate, engine)
+            engine.on_pass.append(self._follow_privacy)
             stack.enter_context(closing(self._why_server))
             self._listen()
             if not lock.detached:
@@ -150,15 +147,10 @@ class Service:
         for subject, error in errors.items():
             context.problems.report(subject, reasons.CANNOT_LISTEN(error=error) if error else None)
 
-    def _follow_slurm(self, gate: Gatekeeper, done: Pass) -> None:
+    def _follow_privacy(self, done: Pass) -> None:
         with suppress(SlurmError):
             settings = self._engine.context.ports.slurm.settings()
             self._status.private = self._why_server.private = private_data(settings)
-            gate.heed(settings)
-        snapshot = done.snapshot
-        watched = Regions(snapshot).up_beside_another_region() | nodes_under_monthly_limit(snapshot)
-        to_check = snapshot.nodes if snapshot.aliases_lost_at else watched
-        gate.update(done.fresh_nodes, snapshot.now, watched, (to_check, done.jobs_as_of))
 
     def _follow_grants(self, done: Pass) -> None:
         # Until the spend has been read, a grant would seem to be untouched.

@@ -103,7 +103,7 @@ def test_a_job_without_a_grant_for_its_time_is_told_why_and_takes_the_sites_own_
     assert (job.state, job.nodes) == ("RUNNING", ("own",))
 
 
-def test_a_refused_job_keeps_its_reason_through_a_restart():
+def test_a_refused_job_keeps_its_reason_through_a_restart_and_costs_its_account_nothing():
     sim, comments = granted({**PHYSICS, "arts": {"total": 1}}), set()
     warm_up(sim)
     job = submit(sim, "arts", HOUR)
@@ -113,6 +113,7 @@ def test_a_refused_job_keeps_its_reason_through_a_restart():
     sim.engine.on_pass.append(lambda done: comments.add(job.comment))
     sim.advance(150)
     assert len(comments) == 1 and "grant" in job.comment and not sim.running()
+    assert balances(sim)["arts"].spent == 0
 
 
 def test_a_job_that_fits_a_warm_node_leaves_the_gate_before_the_nodes_are_read(monkeypatch):

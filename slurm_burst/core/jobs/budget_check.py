@@ -10,18 +10,20 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from slurm_burst.config.model import Config, Resource
+from slurm_burst.core import reasons
 from slurm_burst.core.capacity.supply import Supply
 from slurm_burst.core.decisions import Decision, for_each
 from slurm_burst.core.events import ConfigLoaded, Event, JobEndsRead, JobsChecked, JobsFitBudget, TookCharge
 from slurm_burst.core.instances.pairing import InstanceState
 from slurm_burst.core.jobs.costs import JobCosts
 from slurm_burst.core.jobs.index import is_unfinished
-from slurm_burst.core.jobs.record import CheckedRun, Restriction
+from slurm_burst.core.jobs.record import CheckedRun, Jobs, Restriction
 from slurm_burst.core.jobs.taking_back import TakenBack
 from slurm_burst.core.money.budget import limits_of, needed_until
 from slurm_burst.core.money.commitments import is_unchecked
 from slurm_burst.core.nodes.states import NodeState
 from slurm_burst.core.reason import Reason
+from slurm_burst.core.reason_formats import from_comment
 from slurm_burst.core.snapshot import Snapshot
 from slurm_burst.core.update import Update
 from slurm_burst.slurm.types import Job
@@ -134,6 +136,14 @@ def is_warm(snapshot: Snapshot, nodes: Sequence[str]) -> bool:
         if pair.record and pair.node_state is NodeState.UP and pair.instance_state is InstanceState.SERVING
     ]
     return len(places) == len(nodes) and len(set(places)) == 1
+
+
+def is_kept_off(config: Config, jobs: Jobs, job: Job) -> bool:
+    """Whether the job was given nodes that it has not been allowed to use. It is not to pay for them."""
+    if job.state == "CONFIGURING":
+        return config.checks_jobs and job.id not in jobs.checked
+    reason = from_comment(job.comment) if job.state == "CANCELLED" else None
+    return bool(reason and reason.code in reasons.JOB_DOES_NOT_FIT)
 
 
 def note_jobs(update: Update, event: JobsFitBudget) -> None:

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping, Set
+from collections.abc import Callable, Mapping
 
 from slurm_burst.config.model import Resource
 from slurm_burst.core.launches.record import LaunchState
@@ -143,11 +143,6 @@ def needs_fresh_job_ends(snapshot: Snapshot, cpus_seen: Mapping[str, int]) -> bo
             for name, node in snapshot.nodes.items()
         )
     )
-
-
-def nodes_under_monthly_limit(snapshot: Snapshot) -> Set[str]:
-    """The nodes on which a further job commits money."""
-    return snapshot.config.checked_nodes
 
 
 def is_spend_unknown(snapshot: Snapshot) -> bool:
