@@ -2,8 +2,6 @@
 
 import sqlite3
 
-from slurm_burst.journal import format_3_export
-
 _ROWS = (
     *(
         f"ALTER TABLE runs ADD COLUMN {column} TEXT NOT NULL DEFAULT ''"
@@ -162,4 +160,3 @@ _SHARING = (
 def migrate(db: sqlite3.Connection) -> None:
     for statement in (*_ROWS, *_BOOKS, *_TRIGGERS, *_SHARING):
         db.execute(statement)
-    format_3_export.migrate(db)

@@ -196,12 +196,12 @@ def as_csv(report: Report) -> str:
     for row in _rounded(report, 6)[:-1]:
         figures = ("unknown" if value is None else f"{value:.6f}" for value in _figures(row).values())
         writer.writerow(
-            [*map(_escape_formula, row.labels), *figures, "compute-only estimate", report.currency]
+            [*map(escape_formula, row.labels), *figures, "compute-only estimate", report.currency]
         )
     return output.getvalue()
 
 
-def _escape_formula(text: str) -> str:
+def escape_formula(text: str) -> str:
     """Quotes text that a spreadsheet would run as a formula. Some also split cells at a semicolon."""
     pieces = printable(text).split(";")
     return ";".join(f"'{p}" if p.lstrip(' "').startswith(("=", "+", "-", "@")) else p for p in pieces)

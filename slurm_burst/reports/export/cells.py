@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from functools import lru_cache
 
-from slurm_burst.reports.cost import _escape_formula
+from slurm_burst.reports.cost import escape_formula
 
 TIME_FORMAT = "%Y-%m-%dT%H:%M:%SZ"
 _PLAIN = re.compile(r"\w[\w.-]{0,99}", re.ASCII)
@@ -12,7 +12,7 @@ _PLAIN = re.compile(r"\w[\w.-]{0,99}", re.ASCII)
 
 def as_text(text: str) -> str:
     """One line that no spreadsheet runs. The shortcut saves seconds on a million records."""
-    return text if _PLAIN.fullmatch(text) else _escape_formula(text)
+    return text if _PLAIN.fullmatch(text) else escape_formula(text)
 
 
 def quoted(text: str) -> str:
