@@ -423,6 +423,7 @@ class TookCharge(Event):
     locations: Sequence[Location]
     may_lack_instances: bool  # the journal is new, behind or incomplete
     may_lack_checks_until: float = 0.0  # a job that began before then may have fitted without a record
+    parents: Mapping[str, str] = field(default_factory=dict)  # by account
 
 
 @dataclass(frozen=True)

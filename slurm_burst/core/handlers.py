@@ -132,7 +132,13 @@ HANDLERS = dict(
         _each(on.RetryOrdered, backoffs.clear, ports.clear_problems, requeues.retry_now),
         _each(on.RecycleOrdered, tracking.mark_for_recycling),
         # From the daemon itself.
-        _each(on.TookCharge, locations.take_over, observations.begin_recovery, budget_check.take_over),
+        _each(
+            on.TookCharge,
+            locations.take_over,
+            observations.begin_recovery,
+            budget_check.take_over,
+            payers.take_over,
+        ),
         _each(on.JournalOutdated, requeues.forget_all, pending.give_up_all, tracking.forget_nodes),
         _each(on.ConfigLoaded, _follow_config, budget_check.note_new_limits, payers.note_new_grants),
         _each(on.LedgerRead, accounting.open_ledger, billing.take_over, payers.forget_spend),

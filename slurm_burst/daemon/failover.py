@@ -28,7 +28,14 @@ class Failover:
         # counts from the host's boot.
         lost_until = max(shared.saved_at - CHECKPOINT_INTERVAL, context.now - context.ports.steady_clock())
         context.apply(
-            events.TookCharge(shared.paused, shared.recipes, shared.locations, may_lack_instances, lost_until)
+            events.TookCharge(
+                shared.paused,
+                shared.recipes,
+                shared.locations,
+                may_lack_instances,
+                lost_until,
+                shared.parents,
+            )
         )
         journal.has_gaps = False
         if shared.journal not in ("", journal.id, journal.id + _BEHIND):
@@ -50,6 +57,7 @@ class Failover:
             paused=capacity.paused,
             locations=tuple(sorted(capacity.used_locations)),
             recipes=dict(capacity.recipes),
+            parents=context.state.money.parents,
         )
         is_due = force or abs(context.now - saved.saved_at) > CHECKPOINT_INTERVAL
         try:

@@ -46,6 +46,7 @@ class Shared:
     locations: tuple[Location, ...] = ()
     last_seen: Mapping[str, float] = field(default_factory=dict)  # when each instance was last seen to run
     recipes: Mapping[str, str] = field(default_factory=dict)  # by source key
+    parents: Mapping[str, str] = field(default_factory=dict)  # by Slurm account, also a deleted one
     carried: CarriedSpend = field(default_factory=CarriedSpend)
     history: Folder = field(default_factory=MemoryFolder, compare=False)  # has the files of history_files.py
 
@@ -81,6 +82,7 @@ class _StoredShared:
     locations: tuple[StoredLocation, ...] = ()
     last_seen: Mapping[str, float] = field(default_factory=dict)
     recipes: Mapping[str, str] = field(default_factory=dict)
+    parents: Mapping[str, str] = field(default_factory=dict)
     # Format 1's running total, as of the upgrade.
     spent: Mapping[str, float] = field(default_factory=dict)
     spent_through: float = 0.0

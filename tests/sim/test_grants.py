@@ -302,3 +302,27 @@ def test_a_raised_time_limit_is_checked_before_the_start_and_committed_after_it(
     later = submit(sim, "physics", 10)
     sim.advance(20)
     assert (running.state, later.state, later.ran) == ("RUNNING", "PENDING", False)
+
+
+@pytest.mark.parametrize("journal", ["kept", "lost"])
+def test_deleting_a_sub_account_refunds_nothing_to_its_parents_grant(journal):
+    sim = granted()
+    warm_up(sim, "optics")
+    sim.advance(200)
+    spent = balances(sim)["physics"].spent
+    del sim.slurm.parents["optics"]
+    sim.advance(100)
+    sim.stop_daemon()
+    if journal == "lost":
+        sim.host.journal = Journal(None)
+    sim.host.start_daemon()
+    sim.advance(40)
+    assert balances(sim)["physics"].spent == pytest.approx(spent) and spent > 0.5
+
+
+@pytest.mark.parametrize(("first", "last"), [(-90, -60), (60, 90)])
+def test_a_monthly_grant_outside_its_dates_shows_its_nearest_month(first, last):
+    sim = granted({"physics": {"per_month": 10, "from": day(first), "until": day(last)}})
+    sim.advance(10)
+    balance = balances(sim)["physics"]
+    assert balance.start <= START + min(first, last, key=abs) * DAY < balance.end

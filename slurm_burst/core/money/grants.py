@@ -60,11 +60,14 @@ def balance_of(holder: str, grant: Grant, now: float) -> Balance:
 
 
 def period_of(grant: Grant, now: float) -> tuple[float, float]:
-    """The start and the end of the time whose spend counts against the limit."""
+    """The start and the end of the time whose spend counts against the limit.
+
+    Outside its dates, a monthly grant has its first or its last month.
+    """
     start, end = dates_of(grant)
     if grant.per_month is None:
         return start, end
-    month_start, month_end = month_of(now)
+    month_start, month_end = month_of(min(max(now, start), end - 1))
     return max(start, month_start), min(end, month_end)
 
 

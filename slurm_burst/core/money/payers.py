@@ -53,8 +53,11 @@ def note_parents(update: Update, event: events.AccountsRead) -> None:
     money.parents_asked_at = event.began_at
     if event.parents is not None:
         money.parents_read_at = event.began_at
-        if event.parents != money.parents:
-            money.parents, money.spend_is_current = dict(event.parents), False
+        _add_parents(update, event.parents)
+
+
+def take_over(update: Update, event: events.TookCharge) -> None:
+    _add_parents(update, event.parents)
 
 
 def note_spend(update: Update, event: events.GrantSpendRead) -> None:
@@ -75,6 +78,13 @@ def forget_spend(update: Update, event: events.Event) -> None:
     """No job is judged until the queue and then the spend have been read again."""
     money = update.state.money
     money.spend, money.spend_is_current, money.unbooked = None, False, {}
+
+
+def _add_parents(update: Update, parents: Mapping[str, str]) -> None:
+    """An account that Slurm has deleted keeps its last parent, whose grant has paid for its jobs."""
+    money = update.state.money
+    if not parents.items() <= money.parents.items():
+        money.parents, money.spend_is_current = {**money.parents, **parents}, False
 
 
 def _begin(update: Update, record: InstanceRecord, account: str, start: float) -> None:
