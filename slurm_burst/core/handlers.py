@@ -102,7 +102,12 @@ HANDLERS = dict(
         _each(
             on.NodesPaired,
             *(retirement.forget_failed_boots, observations.log_reports, ports.forget_probes),
-            *(stalls.note_stalls, prompts.note_pending_power_downs, breaker.end_probations),
+            *(
+                stalls.note_stalls,
+                prompts.note_pending_power_downs,
+                observations.note_refused_jobs,
+                breaker.end_probations,
+            ),
         ),
         _each(on.ReservationsRead, reservations.note_read),
         _each(on.ReservationWritten, reservations.note_written),

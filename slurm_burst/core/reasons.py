@@ -196,6 +196,7 @@ JOB_DOES_NOT_FIT = frozenset(
         *(JOB_OVER_GRANT, JOB_OUTLASTS_GRANT, NO_JOB_FITS_GRANT),
     }
 )
+KEPT_UP_BY_REFUSED_JOBS = Code("idle-time-over", "no job that fits has had it within its idle time")
 GRANT_RUNNING_OUT = Code(
     "grant-running-out", "account {account} has spent {percent}% of its grant of {limit:amount}"
 )

@@ -67,6 +67,7 @@ class Engine:
         self._last_clock_step = (0.0, 0.0)  # the time that the clock was stepped to, and by how much
         self._acted_at = self._answered_at = self.context.now
         self._was_on_standby = False
+        self._knows_commitments = False  # the queue has been read since this daemon took charge or reloaded
         self._took_over_at = self._aliases_mended = 0.0
         self._review_wanted_at = -math.inf  # a review must read the queue after that
         self._commented: set[int] = set()  # the jobs, in the last review
@@ -85,6 +86,7 @@ class Engine:
         context.apply(events.ConfigLoaded(earlier))
         context.problems.forget_all()
         self._reservations_at = -math.inf
+        self._knows_commitments = False
         if config.checks_jobs:
             self._review_wanted_at = context.now
         self.poller.refresh()
@@ -183,7 +185,7 @@ class Engine:
             acknowledge()
 
     def _check_quickly(self) -> bool:
-        if not (self.role == "active" and self._failover and self.last):
+        if not (self.role == "active" and self._failover and self.last and self._knows_commitments):
             return False
         self._failover.ledger.update()
         return self.quick_check.run(self.last.snapshot, self._save)
@@ -192,6 +194,7 @@ class Engine:
         context, snapshot = self.context, done.snapshot
         if done.plan.job_ends is not None:
             context.apply(events.JobEndsRead(done.plan.job_ends))
+            self._knows_commitments |= snapshot.review_jobs
             if snapshot.review_jobs and not done.plan.unchecked:
                 context.apply(events.JobsChecked(done.jobs_as_of))
         if index := snapshot.job_index:
@@ -307,6 +310,7 @@ class Engine:
         self._controller_hosts = hosts
         if not self._failover:
             self._failover = Failover(self.context, store)
+            self._knows_commitments, self._review_wanted_at = False, self.context.now
             self.grants.start_over()
             self._reservations_at = -math.inf
             self.poller.refresh()

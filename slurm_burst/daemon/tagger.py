@@ -16,7 +16,7 @@ from slurm_burst.daemon.passes import Pass
 
 _AFTER_REGISTRATION = 2  # its job starts first
 _PAUSE = 5  # between a location's calls
-_PAUSE_IF_MISCONFIGURED = 600
+_PAUSE_IF_MISCONFIGURED = 600  # between an instance's tries
 
 Wanted = Sequence[tuple[Instance, UsageTags]]
 Refusals = Mapping[str, Refusal]
@@ -29,8 +29,10 @@ class Tagger:
         self._context = context
         self._wanted: dict[str, UsageTags] = {}
         self._written: dict[str, UsageTags] = {}
-        self._next_call: dict[Location, float] = {}  # by the steady clock
-        self._refused: set[Location] = set()
+        # These two are by the steady clock.
+        self._next_call: dict[Location, float] = {}
+        self._next_try: dict[str, float] = {}
+        self._reported: set[Location] = set()
 
     def update(self, done: Pass) -> None:
         """Call after each pass."""
@@ -38,14 +40,16 @@ class Tagger:
         self._wanted = {id: tags for id, tags in self._wanted.items() if id in records}
         self._wanted |= usage_in(done.snapshot)
         self._written = {id: tags for id, tags in self._written.items() if id in records}
+        now = context.ports.steady_clock()
+        self._next_try = {id: at for id, at in self._next_try.items() if at > now}
         outdated = defaultdict(list)
         for id, tags in self._wanted.items():
-            record = records.get(id)
+            record = None if id in self._next_try else records.get(id)
             if record and tags != self._written.get(id) and record.is_alive and not record.is_retired:
                 if record.registered_at and context.now - record.registered_at >= _AFTER_REGISTRATION:
                     outdated[record.location].append((record.instance, tags))
         for location, wanted in outdated.items():
-            if context.ports.steady_clock() >= self._next_call.get(location, -math.inf):
+            if now >= self._next_call.get(location, -math.inf):
                 self._next_call[location] = math.inf
                 context.call(location, partial(_tag, wanted), partial(self._note_answer, location, wanted))
 
@@ -54,15 +58,15 @@ class Tagger:
         refusals = dict.fromkeys(tags, answer) if isinstance(answer, Refusal) else answer
         # A call that failed may still have changed the tags.
         self._written = {id: each for id, each in (self._written | tags).items() if id not in refusals}
-        lasting = [each for each in refusals.values() if each.cause is Cause.MISCONFIGURED]
-        is_stopped = len(lasting) == len(wanted)
-        pause = _PAUSE_IF_MISCONFIGURED if is_stopped else _PAUSE
-        self._next_call[location] = self._context.ports.steady_clock() + pause
-        if lasting and location not in self._refused:
+        lasting = {id: each for id, each in refusals.items() if each.cause is Cause.MISCONFIGURED}
+        now = self._context.ports.steady_clock()
+        self._next_call[location] = now + _PAUSE
+        self._next_try |= dict.fromkeys(lasting, now + _PAUSE_IF_MISCONFIGURED)
+        if lasting and location not in self._reported:
+            self._reported.add(location)
             # It is no problem for `status`, since no job waits and nothing bills for it.
-            reason = reasons.CANNOT_TAG(location=str(location), message=lasting[0].message)
+            reason = reasons.CANNOT_TAG(location=str(location), message=next(iter(lasting.values())).message)
             self._context.log(LogEntry("tags", reason, "warning"))
-        (self._refused.add if lasting else self._refused.discard)(location)
 
 
 def _tag(wanted: Wanted, backend: Backend) -> Refusals:

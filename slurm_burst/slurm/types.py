@@ -87,7 +87,7 @@ class Job:
     time_limit: float | None = None  # seconds; None is unlimited
     submitted_at: float = 0.0
     started_at: float = 0.0  # for a job that has nodes or has ended
-    ends_at: float = 0.0  # the real end of a finished job
+    ends_at: float = 0.0  # the real end of a finished job, and the latest of a running one
     reason: str = ""  # Slurm's, for a pending job: Resources, BeginTime, ...
     comment: str = ""  # AdminComment
     het_id: int = 0  # for a part of a heterogeneous job, the first part's id; a change to that reaches all

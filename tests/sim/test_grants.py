@@ -326,3 +326,41 @@ def test_a_monthly_grant_outside_its_dates_shows_its_nearest_month(first, last):
     sim.advance(10)
     balance = balances(sim)["physics"]
     assert balance.start <= START + min(first, last, key=abs) * DAY < balance.end
+
+
+def test_a_warm_job_is_not_let_go_before_a_new_daemon_has_read_what_is_committed():
+    sim = cluster(**settings(None), budget={"per_month": 100})
+    sim.slurm.suspend_time = 60
+    ModelGate(sim)
+    submit(sim, "", 3 * HOUR), submit(sim, "", 10)
+    sim.advance(45)
+    sim.stop_daemon()
+    sim.queue_seconds, late = 3, submit(sim, "", 3 * HOUR)
+    sim.advance(5)
+    assert late.state == "CONFIGURING"
+    sim.host.start_daemon()
+    sim.advance(60)
+    assert not late.ran
+
+
+def test_a_suspended_job_keeps_the_money_for_the_time_that_it_has_left():
+    sim = granted({"physics": {"total": 20}})
+    job = submit(sim, "physics", 900)
+    sim.advance(40)
+    sim.slurm.suspend(job)
+    sim.advance(900)
+    later = submit(sim, "physics", 900, excluded=job.nodes[0])
+    sim.advance(60)
+    assert not later.ran
+
+
+def test_refused_jobs_keep_no_node_up_at_the_cost_of_another_account():
+    sim = granted(nodes="a1")
+    warm_up(sim)
+    for _ in range(5):
+        job = submit(sim, "arts", 10)
+        sim.slurm.schedule()
+        sim.advance(10)
+        sim.slurm.cancel(job)
+        sim.advance(10)
+    assert (job.ran, sim.running()) == (False, [])

@@ -32,12 +32,21 @@ def drain_outdated(snapshot: Snapshot, supply: Supply) -> Iterator[Decision]:
             reason = _why_outdated(snapshot, pair, regions, committed if is_spare else spent)
             if is_spare and any(map(supply.budget.has_nothing_left, payers.get(pair.node.name, ()))):
                 reason = reason or reasons.GRANT_SPENT()
+            if is_spare and _is_kept_up_by_refused_jobs(snapshot, pair):
+                reason = reason or reasons.KEPT_UP_BY_REFUSED_JOBS()
             if reason:
                 yield SetNodeState(pair.node.name, "DRAIN", reason, snapshot.slurm_text(reason))
 
     yield from for_each(
         (p for p in snapshot.pairs.values() if p.instance_state is InstanceState.SERVING), drain
     )
+
+
+def _is_kept_up_by_refused_jobs(snapshot: Snapshot, pair: NodeWithInstance) -> bool:
+    nodes, name = snapshot.state.nodes, pair.node.name
+    if not pair.resource or name not in nodes.with_refused_jobs:
+        return False
+    return snapshot.now - nodes.unused_since[name] >= snapshot.config.queues[pair.resource.queue].idle_time
 
 
 def _why_outdated(

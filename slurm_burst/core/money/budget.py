@@ -29,14 +29,17 @@ def in_scope(by_queue: Mapping[str, float], scope: str) -> float:
 
 
 def needed_until(now: float, jobs: Iterable[Job]) -> float:
-    """When these jobs must have ended. A job's time starts only once its nodes have booted."""
-    ends = [
-        now + 366 * 86400
-        if job.time_limit is None
-        else (now if job.state == "CONFIGURING" else job.started_at) + job.time_limit
-        for job in jobs
-    ]
-    return max([now, *ends])
+    """When these jobs must have ended."""
+    return max([now, *(_latest_end(now, job) for job in jobs)])
+
+
+def _latest_end(now: float, job: Job) -> float:
+    """A job's time runs neither while its nodes boot nor while it is suspended."""
+    if job.time_limit is None:
+        return now + 366 * 86400
+    if job.state in ("CONFIGURING", "SUSPENDED"):
+        return now + job.time_limit
+    return max(job.started_at + job.time_limit, job.ends_at)  # Slurm moves that when it resumes the job
 
 
 @dataclass(frozen=True, slots=True)

@@ -15,6 +15,7 @@ def note_slurm_answered(update: Update, event: events.SlurmAnswered) -> None:
 
 
 def begin_recovery(update: Update, event: events.TookCharge) -> None:
+    update.state.nodes.jobs_end = {}  # they date from when this daemon was last in charge
     if event.may_lack_instances:
         update.state.nodes.recovering_until = update.now + update.config.sync.settle_time
 
@@ -36,6 +37,15 @@ def note_job_ends(update: Update, event: events.JobEndsRead) -> None:
         for key, end in ends.items()
     }
     nodes.jobs_end = ends
+
+
+def note_refused_jobs(update: Update, event: events.NodesPaired) -> None:
+    """Slurm starts a node's idle time again for each job, also for one that does not fit and never starts."""
+    nodes, in_use = update.state.nodes, {name for name, _ in update.state.nodes.jobs_end}
+    pairs = event.pairs.items() if update.config.checks_jobs else ()
+    up = {name: pair.node for name, pair in pairs if pair.instance and pair.node.powered}
+    nodes.unused_since = {name: nodes.unused_since.get(name, update.now) for name in up if name not in in_use}
+    nodes.with_refused_jobs = {n for n in nodes.unused_since if up[n].busy or n in nodes.with_refused_jobs}
 
 
 def note_suspension(update: Update, event: events.NodesSuspended) -> None:

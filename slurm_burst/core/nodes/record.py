@@ -36,6 +36,8 @@ class Nodes:
     # By node and account, when the account's jobs there must have ended.
     jobs_end: dict[tuple[str, str], Moment] = field(default_factory=dict)
     jobs_end_changed_at: dict[tuple[str, str], Moment] = field(default_factory=dict)
+    unused_since: dict[str, Moment] = field(default_factory=dict)  # it has had no job that fits
+    with_refused_jobs: set[str] = field(default_factory=set)  # in that time
     logged_reports: set[tuple[str, Code]] = field(default_factory=set)  # from the node script, by node
     failed_probes: dict[str, FailedProbes] = field(default_factory=dict)  # by instance
     port_problems: dict[tuple[str, str], PortProblem] = field(default_factory=dict)  # by resource and program
