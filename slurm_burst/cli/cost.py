@@ -67,10 +67,12 @@ def command(
     state_dir = Path(light.state_dir(config_path))
     form: own_cost.Form = "json" if as_json else "csv" if as_csv else "table"
     if reader.is_private(state_dir):
-        click.echo(own_cost.own_report(state_dir, *view, form), nl=False)
-        return
-    with reader.reading(state_dir) as db:
-        report = cost.report(db, *view)
-    click.echo((cost.as_json if as_json else cost.as_csv if as_csv else cost.as_table)(report), nl=False)
-    if report.incomplete:
-        click.echo(f"Warning: this report is incomplete: {report.incomplete}.", err=True)
+        text, warnings = own_cost.own_report(state_dir, *view, form)
+    else:
+        with reader.reading(state_dir) as db:
+            report = cost.report(db, *view)
+        write = cost.as_json if as_json else cost.as_csv if as_csv else cost.as_table
+        text, warnings = write(report), report.warnings
+    click.echo(text, nl=False)
+    for warning in warnings:
+        click.echo(warning, err=True)

@@ -13,7 +13,7 @@ from slurm_burst.errors import BurstError
 from slurm_burst.journal import reader
 from slurm_burst.journal.events import JOURNAL_NAME
 from slurm_burst.journal.finished_runs import Selection
-from slurm_burst.journal.standing import why_incomplete
+from slurm_burst.journal.standing import why_behind, why_currencies_mix, why_incomplete
 from slurm_burst.reports.export import bigquery, focus, jobs, output
 from slurm_burst.reports.export.cursor import Cursor, open_cursor
 from slurm_burst.reports.moments import moment
@@ -88,10 +88,13 @@ def command(
 
     def lines(cursor: Cursor | None = None) -> Iterator[str]:
         with reader.reading(state_dir) as db:
-            if incomplete := why_incomplete(db):
+            # A cursor's exports add to earlier ones, which have what was pruned since.
+            if incomplete := why_behind(db) if cursor else why_incomplete(db, start, end):
                 # No error, since a pair's timers also run on the controller that stands by.
                 outcome = "no job is exported" if cursor else "this export is incomplete"
                 click.echo(f"Warning: {outcome}: {incomplete}.", err=True)
+            if mixed := why_currencies_mix(db, start, end):
+                click.echo(f"Warning: {mixed}.", err=True)
             if format == "focus":
                 yield from focus.as_csv(db, cluster, int(start), int(end))
             else:

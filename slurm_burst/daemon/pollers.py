@@ -113,7 +113,7 @@ class CloudPoller:
         interval = _IDLE_INTERVAL if key in self._reads.failed else _PRICES_INTERVAL
 
         def done(answer: dict[Offering, float] | Refusal) -> None:
-            self._report_source("prices for ", source, answer)
+            self._report_source("prices for ", source, answer if self._is_a_problem(source, answer) else None)
             context.apply(events.PricesRead(source, answer))
 
         if known and self._reads.is_due(key, interval if known.priced else 0):
@@ -122,6 +122,18 @@ class CloudPoller:
                 prices.find_prices, source=source, offerings=known.offerings, table=table, currency=currency
             )
             self._reads.start(key, source.location, find, done)
+
+    def _is_a_problem(self, source: Source, answer: object) -> bool:
+        """The Cloud Billing API is optional, so its failure matters only to a budget or a grant."""
+        config = self._context.config
+        if not isinstance(answer, Refusal) or source.key not in config.sources:
+            return False
+        if source.cloud != "gcp" or answer.message.startswith("price_table "):
+            return True
+        budgets = (config.budget, config.queues[source.queue].budget)
+        return config.accounts is not None or any(
+            each is not None for budget in budgets for _, each in budget
+        )
 
     # Instances
 

@@ -32,7 +32,7 @@ class RunRecorder:
             self._journal_version, self._known, self._currency = version, None, ""
         if self._currency != self._context.config.currency:
             self._currency = self._context.config.currency
-            journal.write(partial(books.name_currency, currency=self._currency))
+            journal.write(partial(books.name_currency, name=self._currency, now=now))
         if index := done.snapshot.job_index:
             if done.snapshot.has_queue:
                 self._note_queue(index.as_read, done.snapshot.nodes, now)

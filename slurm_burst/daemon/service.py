@@ -33,8 +33,9 @@ from slurm_burst.errors import BurstError
 from slurm_burst.files import write_atomically
 from slurm_burst.gate.keeper import Gatekeeper
 from slurm_burst.hooks import spool
-from slurm_burst.journal import corrections
+from slurm_burst.journal import corrections, standing
 from slurm_burst.journal.events import JOURNAL_NAME
+from slurm_burst.journal.migrations import JournalError
 from slurm_burst.journal.store import Journal
 from slurm_burst.reports.privacy import private_data
 from slurm_burst.slurm.connect import connect
@@ -66,6 +67,7 @@ class Service:
     def __init__(self, config_path: str, lock: DaemonLock) -> None:
         self._config_path, self._lock = config_path, lock
         self._stopping = self._reloading = False
+        self._noted_journal: int | None = None  # its `times_made`, once it knows the shared directory
         self._seen: set[Path] = set()
         self._last_good = lock.state_dir / LAST_GOOD_NAME
         self._config_stamp = _stamp(config_path)
@@ -165,6 +167,16 @@ class Service:
             self._warner.forget()
         if self._engine.role == "standby":
             self._balances.withdraw()
+            self._note_shared_directory()
+
+    def _note_shared_directory(self) -> None:
+        """Lets `cost` and `export` see who is in charge, even if this controller never has been."""
+        ports = self._engine.context.ports
+        if self._noted_journal != ports.journal.times_made:
+            with suppress(SlurmError, JournalError):  # the next round tries again
+                directory = str(corrections.directory_of(ports.slurm.settings()))
+                ports.journal.change(lambda db: standing.note_directory(db, directory))
+                self._noted_journal = ports.journal.times_made
 
     def _leave(self) -> bool:
         """From now on a hook starts a new daemon. One that has just sent a wake-up must not be missed."""

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 
 from slurm_burst import hostlist
 
+NO_USER = "(none)"  # in the sums, an empty user stands for no job
+
 
 class JobKey(NamedTuple):
     """One job. Job ids wrap, so it takes the time of its first submission too."""
@@ -102,7 +104,7 @@ def _latest(allocations: list[Allocation]) -> list[Allocation]:
 
 def _allocations(row: Sequence[Any]) -> Iterator[tuple[str, Allocation]]:
     nodes, cpus, weights, id, born, submitted_at, user, account, allocated_at, started_at, ended_at = row
-    user = user or "(none)"  # in the sums, an empty user stands for no job
+    user = user or NO_USER
     job, each_weight = JobKey(id, born), cycle(map(float, weights.split()) if weights else (cpus,))
     for node, weight in zip(hostlist.expand(nodes), each_weight, strict=False):
         yield node, Allocation(job, submitted_at, user, account, allocated_at, started_at, ended_at, weight)

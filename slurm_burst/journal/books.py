@@ -51,12 +51,44 @@ def first_hour(db: sqlite3.Connection) -> int | None:
     return hour
 
 
+def hours_to_detail(db: sqlite3.Connection, start: int, end: int) -> range:
+    """The hours in that period whose sums come from format 2, and which `split` can work out in full.
+
+    Format 2 pruned instances up to a day before their sums. Those oldest hours are left out.
+    """
+    end = min(end, detailed_since(db))
+    if start >= end or (oldest := first_hour(db)) is None:
+        return range(end, end, HOUR)
+    start = min(max(start, oldest), end)
+    for hour in reversed(range(start, min(end, oldest + 2 * DAY), HOUR)):
+        if not _is_whole(db, hour, split(db, hour, hour + HOUR)):
+            return range(hour + HOUR, end, HOUR)
+    return range(start, end, HOUR)
+
+
+def has_pruned(db: sqlite3.Connection, start: float, end: float) -> bool:
+    """Whether costs of that period were pruned. `account_days` also shows what another journal pruned."""
+    query = """
+        SELECT ?1 < last_pruned_day + ?3 AND ?2 > first_pruned_day OR EXISTS (
+            SELECT 1 FROM account_days WHERE day > ?1 - ?3 AND day < min(?2, pruned_before)
+        ) FROM books
+    """
+    return bool(db.execute(query, (start, end, DAY)).fetchone()[0])
+
+
+def currencies(db: sqlite3.Connection) -> list[tuple[float, str]]:
+    """When each value of the config's `currency` began, and that value. The oldest is first."""
+    return db.execute("SELECT since, currency FROM currencies ORDER BY rowid").fetchall()
+
+
 def currency(db: sqlite3.Connection) -> str:
-    return str(db.execute("SELECT currency FROM books").fetchone()[0])
+    return known[-1][1] if (known := currencies(db)) else "USD"
 
 
-def name_currency(db: sqlite3.Connection, currency: str) -> None:
-    db.execute("UPDATE books SET currency = ? WHERE currency != ?", (currency, currency))
+def name_currency(db: sqlite3.Connection, name: str, now: float) -> None:
+    """The first currency also counts for all earlier records, since format 2 named none."""
+    if not (known := currencies(db)) or known[-1][1] != name:
+        db.execute("INSERT INTO currencies VALUES (?, ?)", (now if known else 0, name))
 
 
 def origins(db: sqlite3.Connection) -> dict[int, Origin]:
@@ -100,7 +132,14 @@ def prune(db: sqlite3.Connection, before: float) -> None:
         (min(before, settled_until(db)) // DAY * DAY,),
     )
     day = pruned_before(db)
-    db.execute("DELETE FROM runs WHERE ended_at < ?", (day,))
+    query = "SELECT min(start), max(start) FROM totals WHERE length = ? AND apportioned = 0 AND start < ?"
+    first, last = db.execute(query, (HOUR, day)).fetchone()
+    if first is not None:
+        db.execute(
+            "UPDATE books SET first_pruned_day = coalesce(min(first_pruned_day, ?1), ?1),"
+            " last_pruned_day = coalesce(max(last_pruned_day, ?2), ?2)",
+            (first // DAY * DAY, last // DAY * DAY),
+        )
     db.execute("DELETE FROM instances WHERE ended_at < ?", (day,))
     db.execute(
         "DELETE FROM totals WHERE length IN (?, ?) AND apportioned IN (0, 1) AND start < ?", (HOUR, DAY, day)
@@ -108,6 +147,12 @@ def prune(db: sqlite3.Connection, before: float) -> None:
     jobs = db.execute("SELECT job, born FROM job_hours WHERE start < ?", (day,)).fetchall()
     db.execute("DELETE FROM job_hours WHERE start < ?", (day,))
     _total_jobs(db, set(jobs))
+    # A run stays while later idle time is charged to it, since only the run names the user and the account.
+    db.execute(
+        "DELETE FROM runs WHERE ended_at < ? AND NOT EXISTS (SELECT 1 FROM job_hours"
+        " WHERE job = runs.job AND born = runs.born AND submitted_at = runs.submitted_at)",
+        (day,),
+    )
 
 
 def _add_detail(db: sqlite3.Connection, effort: float) -> None:
@@ -117,9 +162,7 @@ def _add_detail(db: sqlite3.Connection, effort: float) -> None:
     while hour and effort > 0:
         hour -= HOUR
         items = split(db, hour, hour + HOUR)
-        query = "SELECT total(seconds) FROM totals WHERE length = ? AND apportioned = 0 AND start = ?"
-        (seconds,) = db.execute(query, (HOUR, hour)).fetchone()
-        if sum(amount.seconds for amount in items.values()) > seconds - _ROUNDING_ERROR:
+        if _is_whole(db, hour, items):
             effort -= _write_hour(db, hour, items)
         else:  # format 2 pruned a day's instances before its sums, and then only the sums are whole
             _total_jobs(db, _jobs_of_hour(db, hour))
@@ -130,23 +173,30 @@ def _add_detail(db: sqlite3.Connection, effort: float) -> None:
         db.execute("UPDATE books SET detailed_since = ?", (hour,))
 
 
+def _is_whole(db: sqlite3.Connection, hour: int, items: dict[Item, Amount]) -> bool:
+    """Whether the items have all the instance time that the hour's stored sums have."""
+    query = "SELECT total(seconds) FROM totals WHERE length = ? AND apportioned = 0 AND start = ?"
+    stored: float = db.execute(query, (HOUR, hour)).fetchone()[0]
+    return sum(amount.seconds for amount in items.values()) > stored - _ROUNDING_ERROR
+
+
 def _write_hour(db: sqlite3.Connection, hour: int, items: dict[Item, Amount]) -> int:
     """Replaces the hour's sums, and returns the number of its jobs."""
     origin_id = cache(partial(_origin_id, db))
     totals: dict[tuple[object, ...], Amount] = defaultdict(Amount)
-    jobs: dict[tuple[JobKey, int, str], Amount] = defaultdict(Amount)
-    for (origin, part, user, account, job), amount in items.items():
+    jobs: dict[tuple[JobKey, float, int, str], Amount] = defaultdict(Amount)
+    for (origin, part, user, account, job, submitted_at), amount in items.items():
         id = origin_id(origin)
         totals[part != "jobs", hour, id, part, user, account].add(*amount)
         if part != "jobs":
             totals[False, hour, id, part, "", ""].add(*amount)
         if job:
-            jobs[job, id, part].add(*amount)
-    changed = _jobs_of_hour(db, hour) | {job for job, _, _ in jobs}
+            jobs[job, submitted_at, id, part].add(*amount)
+    changed = _jobs_of_hour(db, hour) | {key[0] for key in jobs}
     db.execute("DELETE FROM job_hours WHERE start = ?", (hour,))
     db.executemany(
-        "INSERT INTO job_hours VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
-        ((*job, hour, id, part, *amount) for (job, id, part), amount in jobs.items()),
+        "INSERT INTO job_hours VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
+        ((*job, hour, *key, *amount) for (job, *key), amount in jobs.items()),
     )
     _total_jobs(db, changed)
     db.execute("DELETE FROM totals WHERE length = ? AND apportioned IN (0, 1) AND start = ?", (HOUR, hour))

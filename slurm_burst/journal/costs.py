@@ -10,6 +10,7 @@ from functools import cache, cached_property
 from typing import Any
 
 from slurm_burst.journal import books
+from slurm_burst.journal.allocations import NO_USER
 from slurm_burst.journal.split import DAY, HOUR, Amount, Item, JobKey, Origin, split
 
 GROUPS = ("account", "user", "job", "day", *Origin._fields)
@@ -18,6 +19,12 @@ HAS_JOB = "has_job"
 # Three selections from `totals`.
 _NOT_APPORTIONED, _APPORTIONED = "apportioned = 0", "apportioned = 1"
 _JOBS_ONLY = f"{_NOT_APPORTIONED} AND part = 'jobs'"
+# The user and the account of a row of job_hours, as `totals` names them.
+_ITS_RUN = "FROM runs WHERE job = sums.job AND submitted_at = sums.submitted_at"
+_OF_RUN = {
+    "user": f"coalesce((SELECT nullif(user, '') {_ITS_RUN}), '{NO_USER}')",
+    "account": f"coalesce((SELECT account {_ITS_RUN}), '')",
+}
 
 # By the groups' values and the part. What is charged to no job has None for its user and account.
 Sums = dict[tuple[tuple[str | None, ...], str], Amount]
@@ -25,7 +32,7 @@ Sums = dict[tuple[tuple[str | None, ...], str], Amount]
 
 def needs_detail(groups: Sequence[str]) -> bool:
     """Whether the sums of format 2 cannot tell these groups apart."""
-    known = ("account", "user", "day", "job" if "job" in groups else "queue")
+    known = ("user", "day", "job") if "job" in groups else ("user", "day", "account", "queue")
     return any(group not in known for group in groups)
 
 
@@ -47,17 +54,20 @@ class Period:
     ) -> None:
         self._db, self._apportion, self._user = db, apportion, user
         first, last = math.ceil(start / HOUR) * HOUR, min(end // HOUR * HOUR, books.settled_until(db))
-        if (apportion or detailed) and first < (since := books.detailed_since(db)):
-            start, first = max(start, min(last, books.first_hour(db) or 0)), since
         self._hours = (first, last) if first < last else (0, 0)
         ends = [(start, first), (last, end)] if first < last else [(start, end)]
+        self._stored = [self._hours]
+        self._counts = "1" if apportion else "part = 'jobs'"  # which rows of job_hours within those hours
+        if (apportion or detailed) and (old := books.hours_to_detail(db, *map(int, self._hours))):
+            ends.append((old.start, old.stop))
+            self._stored = [(first, old.start), (old.stop, last)]
+            self._counts += f" AND (start < {old.start} OR start >= {old.stop})"
         self._loose: dict[JobKey | None, list[tuple[float, Item, Amount]]] = defaultdict(list)
         for moment, until in (day for stretch in ends for day in self._days(*stretch)):
             for item, amount in split(db, moment, until).items():
                 charged = item if apportion or item.part == "jobs" else Item(item.origin, item.part)
                 if user is None or (charged.job and charged.user == user):
                     self._loose[charged.job].append((moment // DAY * DAY, charged, amount))
-        self._parts = "1" if apportion else "part = 'jobs'"  # of job_hours
 
     def by(self, *groups: str) -> Sums:
         """The sums by any of GROUPS other than job."""
@@ -65,7 +75,8 @@ class Period:
         rows = (
             row
             for view in views
-            for length, first, last in self._settled()
+            for hours in self._stored
+            for length, first, last in self._by_length(*hours)
             for row in self._db.execute(
                 _totals_query(groups, view, of_one_user=self._user is not None),
                 {"length": length, "first": first, "last": last, "user": self._user},
@@ -74,11 +85,11 @@ class Period:
         return self._summed(groups, rows, (entry for each in self._loose.values() for entry in each))
 
     def job_by(self, job: JobKey, *groups: str) -> Sums:
-        """One job's sums, by day or by the fields of Origin."""
-        keys = ", ".join([*map(_column, groups), "part"])
+        """One job's sums, by any other of GROUPS."""
+        keys = ", ".join([*(_OF_RUN.get(group) or _column(group) for group in groups), "part"])
         rows = self._db.execute(
-            f"SELECT {keys}, cost, seconds, unpriced FROM job_hours"
-            f" WHERE job = ? AND born = ? AND start >= ? AND start < ? AND {self._parts}",
+            f"SELECT {keys}, cost, seconds, unpriced FROM job_hours AS sums"
+            f" WHERE job = ? AND born = ? AND start >= ? AND start < ? AND {self._counts}",
             (*job, *self._hours),
         )
         return self._summed(groups, rows, self._loose.get(job, ()))
@@ -100,7 +111,7 @@ class Period:
     def _all_settled(self) -> Iterable[tuple[int, float, float]]:
         return self._db.execute(
             f"SELECT job, born, sum(cost) FROM job_hours AS sums WHERE start >= :first AND start < :last"
-            f" AND {self._parts} GROUP BY +job, born HAVING {self._is_users}",
+            f" AND {self._counts} GROUP BY +job, born HAVING {self._is_users}",
             {"first": self._hours[0], "last": self._hours[1], "user": self._user},
         )
 
@@ -117,7 +128,7 @@ class Period:
                 break
             count, cost = self._db.execute(
                 "SELECT count(*), sum(cost) FROM job_hours"
-                f" WHERE job = ? AND born = ? AND start >= ? AND start < ? AND {self._parts}",
+                f" WHERE job = ? AND born = ? AND start >= ? AND start < ? AND {self._counts}",
                 (id, born, *self._hours),
             ).fetchone()
             if count:
@@ -135,7 +146,7 @@ class Period:
         return Amount(
             *self._db.execute(
                 "SELECT total(cost), total(seconds), total(unpriced) FROM job_hours"
-                f" WHERE job = ? AND born = ? AND start >= ? AND start < ? AND {self._parts}",
+                f" WHERE job = ? AND born = ? AND start >= ? AND start < ? AND {self._counts}",
                 (*job, *self._hours),
             ).fetchone()
         )
@@ -162,8 +173,8 @@ class Period:
     def _origins(self) -> dict[int, Origin]:
         return books.origins(self._db)
 
-    def _settled(self) -> list[tuple[int, float, float]]:
-        first, last = self._hours
+    @staticmethod
+    def _by_length(first: float, last: float) -> list[tuple[int, float, float]]:
         first_day, last_day = math.ceil(first / DAY) * DAY, last // DAY * DAY
         if first_day >= last_day:
             return [(HOUR, first, last)]
@@ -211,8 +222,9 @@ def _date(day: float) -> str:
 
 
 def describe_job(db: sqlite3.Connection, job: JobKey) -> tuple[str, str, str]:
-    """Its id as squeue shows it, its user and its account."""
-    array_id, task, user, account = db.execute(
-        "SELECT array_id, array_task, user, account FROM runs WHERE job = ? AND born = ?", job
-    ).fetchone() or (0, "", "", "")
-    return f"{array_id}_{task}" if task else str(job.id), user, account
+    """Its id as squeue shows it, its user, and the accounts of its runs with commas between them."""
+    query = "SELECT array_id, array_task, user, account FROM runs WHERE job = ? AND born = ?"
+    runs = db.execute(f"{query} ORDER BY submitted_at", job).fetchall() or [(0, "", "", "")]
+    array_id, task, user, _ = runs[0]
+    accounts = dict.fromkeys(account for *_, account in runs)
+    return f"{array_id}_{task}" if task else str(job.id), user, ",".join(accounts)

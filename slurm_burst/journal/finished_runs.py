@@ -4,15 +4,16 @@ It is one query, since Python would take over a minute to put a million of them 
 """
 
 import json
+import math
 import sqlite3
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 from slurm_burst import hostlist
-from slurm_burst.journal.run_costs import RunCosts
-from slurm_burst.journal.split import DAY
-from slurm_burst.journal.standing import why_incomplete
+from slurm_burst.journal import books
+from slurm_burst.journal.split import DAY, HOUR, split
+from slurm_burst.journal.standing import why_behind
 
 INSTANCE_FIELDS = ("id", "node", "cloud", "cloud_account", "region", "zone", "type", "capacity")
 
@@ -50,7 +51,7 @@ _INSTANCES = f"""
 # After a takeover or a lost journal, an end without a reason is a guess until the cloud has been listed.
 _END_IS_GUESSED = f"used.ended_at > :now - {DAY} AND used.why_ended = ''"
 _IS_FINAL = f"""
-    CASE WHEN run.ended_at >= :final_before OR (run.job, run.born) IN growing THEN 0
+    CASE WHEN run.ended_at >= :final_before OR (run.job, run.submitted_at) IN growing THEN 0
     WHEN run.ended_at >= (SELECT min(launched_at) FROM instances AS used WHERE {_END_IS_GUESSED})
     THEN NOT EXISTS (SELECT 1 FROM {_ITS_INSTANCES} WHERE {_END_IS_GUESSED})
     ELSE 1 END
@@ -59,28 +60,29 @@ _IS_SELECTED = """
     run.ended_at >= :start AND run.ended_at < :end
     AND NOT EXISTS (SELECT 1 FROM left_out WHERE submitted_at = run.submitted_at AND job = run.job)
 """
-# Any other run costs just what the books have for its job.
-_NEEDS_WORKING_OUT = """
-    EXISTS (SELECT 1 FROM runs WHERE job = run.job AND submitted_at != run.submitted_at)
-    OR EXISTS (SELECT 1 FROM unsettled_hours WHERE job = run.job)
-"""
 _RUNS = f"""
     SELECT run.*, {_IS_FINAL} AS is_final,
         '[' || coalesce({_INSTANCES}, '') || ']' AS instances,
-        coalesce(worked_out.cost, total(hours.cost)) AS cost,
-        coalesce(worked_out.seconds, total(hours.seconds)) AS seconds,
-        coalesce(worked_out.unpriced, total(hours.unpriced)) AS unpriced
+        total(hours.cost) + coalesce(unsettled.cost, 0) AS cost,
+        total(hours.seconds) + coalesce(unsettled.seconds, 0) AS seconds,
+        total(hours.unpriced) + coalesce(unsettled.unpriced, 0) AS unpriced
     FROM runs AS run INDEXED BY runs_by_end
-    LEFT JOIN worked_out ON worked_out.id = run.rowid
+    LEFT JOIN unsettled ON unsettled.job = run.job AND unsettled.submitted_at = run.submitted_at
     LEFT JOIN job_hours AS hours
-        ON hours.job = run.job AND hours.born = run.born AND hours.start >= :first AND hours.start < :last
+        ON hours.job = run.job AND hours.born = run.born AND hours.submitted_at = run.submitted_at
+        AND hours.start < :settled_until AND hours.start NOT BETWEEN :old_start AND :old_stop - 1
     WHERE {_IS_SELECTED} GROUP BY run.ended_at, run.rowid ORDER BY run.ended_at, run.rowid
 """
 _TABLES = (
     "left_out (submitted_at REAL, job INTEGER, PRIMARY KEY (submitted_at, job)) WITHOUT ROWID",
-    "growing (job INTEGER, born REAL)",
-    "worked_out (id INTEGER PRIMARY KEY, cost, seconds, unpriced)",
+    "growing (job INTEGER, submitted_at REAL)",
+    # What the books do not have yet. After a takeover or an upgrade, it can be too much to keep in memory.
+    "unsettled (job INTEGER, submitted_at REAL, cost, seconds, unpriced, PRIMARY KEY (job, submitted_at))",
 )
+_ADD_UNSETTLED = """
+    INSERT INTO unsettled VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT (job, submitted_at)
+    DO UPDATE SET cost = cost + ?3, seconds = seconds + ?4, unpriced = unpriced + ?5
+"""
 
 
 def finished_runs(
@@ -92,29 +94,33 @@ def finished_runs(
     `instances` as JSON, and `is_final`, which says that no more is going to be charged to the run.
     """
     db.execute("PRAGMA cache_size = -32000")  # kilobytes; the look-ups by node jump about
-    costs = RunCosts(db, now)
-    # An hour must be whole first, since a requeue within it changes how it is divided among the job's runs.
-    final_before = 0 if why_incomplete(db) else min(now, costs.last)
+    settled_until = books.settled_until(db)
+    old = books.hours_to_detail(db, 0, settled_until)
+    # Until its hour is settled, news of other jobs on the node can change a run's share.
+    final_before = 0 if why_behind(db) else min(now, settled_until)
     parameters = {
         **values,
-        **{"start": selection.start, "end": selection.end, "first": costs.first, "last": costs.last},
-        **{"now": now, "final_before": final_before},
+        **{"start": selection.start, "end": selection.end, "now": now, "final_before": final_before},
+        **{"settled_until": settled_until, "old_start": old.start, "old_stop": old.stop},
     }
     db.create_function("expanded", 1, lru_cache(256)(lambda nodes: json.dumps(hostlist.expand(nodes))))
     for table in _TABLES:
         db.execute(f"CREATE TEMP TABLE {table}")
     db.executemany("INSERT INTO left_out (job, submitted_at) VALUES (?, ?)", selection.without)
-    db.executemany("INSERT INTO growing VALUES (?, ?)", costs.growing_at(final_before))
-    query = f"SELECT rowid, job, born, submitted_at FROM runs AS run WHERE {_IS_SELECTED}"
-    db.executemany(
-        "INSERT INTO worked_out VALUES (?, ?, ?, ?)",
-        (
-            (id, *costs.of_run(*run))
-            for id, *run in db.execute(f"{query} AND ({_NEEDS_WORKING_OUT})", parameters)
-        ),
-    )
+    db.executemany("INSERT INTO growing VALUES (?, ?)", _growing_at(db, final_before))
+    for hour in (*old, *range(settled_until, math.ceil(now), HOUR)):
+        items = split(db, hour, min(hour + HOUR, now)).items()
+        db.executemany(
+            _ADD_UNSETTLED, ((item.job.id, item.submitted_at, *amount) for item, amount in items if item.job)
+        )
     # The LIMIT keeps SQLite from moving the condition inside, where it would be worked out twice.
     wanted = "is_final" if selection.only_final else "1"
     return db.execute(
         f"SELECT job, submitted_at, {columns} FROM ({_RUNS} LIMIT -1) WHERE {wanted}", parameters
     )
+
+
+def _growing_at(db: sqlite3.Connection, moment: float) -> set[tuple[int, float]]:
+    """The runs that pay for a node that is idle or booting at that moment."""
+    items = split(db, moment, moment + 1)
+    return {(item.job.id, item.submitted_at) for item in items if item.job and item.part != "jobs"}

@@ -21,9 +21,13 @@ _ROWS = (
 )
 
 _BOOKS = (
-    "ALTER TABLE books ADD COLUMN currency TEXT NOT NULL DEFAULT 'USD'",
+    # Each value that the config's `currency` has had. The first is there since 0.
+    "CREATE TABLE currencies (since REAL NOT NULL, currency TEXT NOT NULL)",
     # Rows that ended before this day are pruned, so no earlier sum can be worked out again.
     "ALTER TABLE books ADD COLUMN pruned_before INTEGER NOT NULL DEFAULT 0",
+    # The first and the last day that had sums when it was pruned.
+    "ALTER TABLE books ADD COLUMN first_pruned_day INTEGER",
+    "ALTER TABLE books ADD COLUMN last_pruned_day INTEGER",
     # Earlier sums come from format 2: they apportion nothing, and know only the queue of their origin.
     "ALTER TABLE books ADD COLUMN detailed_since INTEGER NOT NULL DEFAULT 0",
     "UPDATE books SET detailed_since ="
@@ -78,17 +82,25 @@ _BOOKS = (
         job INTEGER NOT NULL,
         born REAL NOT NULL,
         start INTEGER NOT NULL,
+        submitted_at REAL NOT NULL,
         origin INTEGER NOT NULL,
         part TEXT NOT NULL,
         cost REAL NOT NULL,
         seconds REAL NOT NULL,
         unpriced REAL NOT NULL,
-        PRIMARY KEY (job, born, start, origin, part)
+        PRIMARY KEY (job, born, start, submitted_at, origin, part)
     ) WITHOUT ROWID""",
-    "INSERT INTO job_hours SELECT job, born, start, 0, 'jobs', cost, seconds, unpriced FROM old_job_hours",
+    # Format 2 did not tell a job's runs apart. Until an hour is worked out again, the latest run pays.
+    """INSERT INTO job_hours SELECT job, born, start, coalesce((
+        SELECT max(submitted_at) FROM runs
+        WHERE job = old.job AND born = old.born AND started_at < start + 3600
+    ), born), 0, 'jobs', cost, seconds, unpriced FROM old_job_hours AS old""",
     "DROP TABLE old_job_hours",
     "CREATE INDEX job_hours_by_start ON job_hours (start)",
     "ALTER TABLE job_totals ADD COLUMN apportioned_cost REAL",
+    # The oldest sums may have outlived their instances, and then stand in for apportioned ones.
+    "UPDATE job_totals SET apportioned_cost = cost"
+    " WHERE first_hour < (SELECT min(start) + 2 * 86400 FROM job_hours)",
     "CREATE INDEX job_totals_by_apportioned_cost ON job_totals (apportioned_cost, first_hour, last_hour)"
     " WHERE apportioned_cost IS NOT NULL",
 )
@@ -124,12 +136,13 @@ _TRIGGERS = (
 )
 
 
-def _listing_changes(table: str, keys: str, values: str, columns: str) -> tuple[str, str]:
+def _listing_changes(table: str, keys: str, values: str, columns: str, or_when: str = "0") -> tuple[str, str]:
     old, new = (", ".join(f"{row}.{column}" for column in columns.split()) for row in ("old", "new"))
     body = f"BEGIN INSERT INTO unshared ({keys}) VALUES ({values}); END"
     return (
         f"CREATE TRIGGER share_new_{table} AFTER INSERT ON {table} {body}",
-        f"CREATE TRIGGER share_changed_{table} AFTER UPDATE ON {table} WHEN ({old}) IS NOT ({new}) {body}",
+        f"CREATE TRIGGER share_changed_{table} AFTER UPDATE ON {table}"
+        f" WHEN ({old}) IS NOT ({new}) OR {or_when} {body}",
     )
 
 
@@ -145,8 +158,9 @@ _SHARING = (
         "instances",
         "instance",
         "new.id",
-        "node resource price launched_at registered_at ended_at why_ended"
-        " cloud_account is_static earlier_prices",
+        "node resource launched_at registered_at ended_at why_ended cloud_account is_static",
+        # The ledger's files have the prices of what runs. Here each change would repeat all earlier ones.
+        or_when=f"new.ended_at AND (old.price, {_OLD_PRICES}) IS NOT (new.price, {_NEW_PRICES})",
     ),
     *_listing_changes(
         "runs",

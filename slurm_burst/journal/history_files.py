@@ -9,7 +9,7 @@ import re
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -47,6 +47,7 @@ class Summary:
     account_days: list[tuple[int, str, float]]
     runs: list[RunRow]
     instances: list[InstanceRow]
+    currencies: list[tuple[float, str]] = field(default_factory=list)  # as books.currencies gives them
 
     @property
     def rows(self) -> list[Row]:

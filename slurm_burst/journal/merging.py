@@ -78,6 +78,9 @@ def close_unseen(db: sqlite3.Connection, rows: Iterable[Row]) -> None:
 def adopt_sums(db: sqlite3.Connection, summary: Summary) -> None:
     """Takes the accounts' spend from the summary, until the journal has worked it out for itself."""
     books.reopen(db, summary.until)
+    if summary.currencies:
+        db.execute("DELETE FROM currencies")
+        db.executemany("INSERT INTO currencies VALUES (?, ?)", summary.currencies)
     db.execute(
         "DELETE FROM account_days WHERE day >= ?",
         (min(books.accounts_until(db), summary.until) // DAY * DAY,),

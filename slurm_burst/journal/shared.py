@@ -98,13 +98,17 @@ _SHARED, _ROW = TypeAdapter(_StoredShared), TypeAdapter(InstanceRow)
 # Release 0.3 skips a ledger line unless it has just these columns, and may still run on the other controller.
 # So the later columns go on a line of their own, after the instance's id.
 _RELEASED_COLUMNS = 14
-_LATER_COLUMNS = TypeAdapter(tuple[str, str | None, bool | None, str | None])
+# That line ends with the number of `earlier_prices` that it leaves out, since the file has them already.
+_LATER_COLUMNS = TypeAdapter(tuple[str, str | None, bool | None, str | None, int])
 
 
-def _ledger_lines(row: InstanceRow) -> bytes:
+def _ledger_lines(row: InstanceRow, written_prices: str) -> bytes:
     """A line break comes first, so that a torn line spoils no other."""
-    later, released = (row.id, *row[_RELEASED_COLUMNS:]), row[:_RELEASED_COLUMNS]
-    return b"\n%b\n%b" % (to_json(later), to_json(released))
+    prices, left_out = row.earlier_prices, 0
+    if prices and prices.startswith(written_prices):
+        prices, left_out = prices.removeprefix(written_prices), written_prices.count(" ")
+    later = (row.id, row.cloud_account, row.is_static, prices, left_out)
+    return b"\n%b\n%b" % (to_json(later), to_json(row[:_RELEASED_COLUMNS]))
 
 
 def _read(path: Path) -> bytes | None:
@@ -121,6 +125,8 @@ class SharedFiles:
     def __init__(self, settings: Mapping[str, str], state_dir: Path, read_only: bool = False) -> None:
         self._directory = corrections.directory_of(settings)
         self._read_only = read_only
+        self._ledger_end: tuple[Path, int] | None = None  # after the last write
+        self._written_prices: dict[str, str] = {}  # the `earlier_prices` in that file, by running instance
         self._history = DiskFolder(self._directory, self._reporting, read_only)
         user = settings.get("SlurmUser", "root(0)").partition("(")[0]
         if not read_only and os.geteuid() == 0 and user != "root":
@@ -181,16 +187,21 @@ class SharedFiles:
     def lifetimes(self) -> dict[str, InstanceRow]:
         rows: dict[str, InstanceRow] = {}
         later: dict[str, Sequence[object]] = {}
+        prices: dict[str, list[str]] = {}
         with self._reporting("read the ledger in"):
             for path in self._ledger_files():
                 for line in filter(None, path.read_bytes().splitlines()):
                     with suppress(ValueError, TypeError, KeyError):  # torn by a crash
                         if len(columns := from_json(line)) < _RELEASED_COLUMNS:
-                            id, *rest = _LATER_COLUMNS.validate_python(columns)
-                            later[id] = rest
+                            id, account, is_static, text, left_out = _LATER_COLUMNS.validate_python(columns)
+                            later[id] = account, is_static
+                            if text is not None:
+                                prices.setdefault(id, [])[left_out:] = text.split()
                         else:
                             row = _ROW.validate_python([*columns, *later.get(str(columns[0]), ())])
                             rows[row.id] = row
+        for id in prices.keys() & rows.keys():
+            rows[id] = rows[id]._replace(earlier_prices="".join(f"{each} " for each in prices[id]))
         return rows
 
     def add_lifetimes(self, rows: Sequence[InstanceRow], now: float) -> None:
@@ -201,9 +212,19 @@ class SharedFiles:
             self._directory.mkdir(exist_ok=True)
             files = self._ledger_files()
             # Later rows must be in later files, also after the clock is set back.
-            with max([path, *files]).open("ab") as file:
+            path = max([path, *files])
+            # Any file but the one that the last write left may lack the prices of that write.
+            is_as_left = path in files and self._ledger_end == (path, path.stat().st_size)
+            written = self._written_prices = self._written_prices if is_as_left else {}
+            with path.open("ab") as file:
                 os.fchmod(file.fileno(), 0o600)  # a row can name a job
-                file.write(b"".join(map(_ledger_lines, rows)))
+                file.write(b"".join(_ledger_lines(row, written.get(row.id, "")) for row in rows))
+                end = file.tell()
+            self._ledger_end = path, end
+            for row in rows:
+                written.pop(row.id, None)
+                if row.earlier_prices and not row.ended_at:
+                    written[row.id] = row.earlier_prices
             for old in files[:-_LEDGER_MONTHS]:
                 old.unlink()
 

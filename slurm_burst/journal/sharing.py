@@ -8,7 +8,7 @@ import math
 import sqlite3
 from dataclasses import replace
 
-from slurm_burst.journal import accounts, allocations, books, lifetimes, merging, runs
+from slurm_burst.journal import accounts, allocations, books, lifetimes, merging, runs, standing
 from slurm_burst.journal.folder import Folder
 from slurm_burst.journal.history_files import (
     HistoryFiles,
@@ -37,7 +37,7 @@ class Sharing:
     def catch_up(self, db: sqlite3.Connection) -> bool:
         """Merges what another daemon has shared, and returns whether there was any such thing."""
         files, position = HistoryFiles(self._folder), _position(db)
-        db.execute("UPDATE sharing SET directory = ?1 WHERE directory != ?1", (self._folder.path,))
+        standing.note_directory(db, self._folder.path)
         if position == (end := files.end()):
             return False
         self._summarized = self._last_summary = None
@@ -123,7 +123,8 @@ def _summary(db: sqlite3.Connection, hour: int) -> Summary:
         (run.job.id, run.submitted_at) for row in instances for run in last_jobs.on(row.node, row.launched_at)
     }
     needed = [*runs.read(db, hour), *filter(None, (runs.find(db, *key) for key in payers))]
-    return Summary(hour, _position(db) or Position(), books.pruned_before(db), days, needed, instances)
+    position = _position(db) or Position()
+    return Summary(hour, position, books.pruned_before(db), days, needed, instances, books.currencies(db))
 
 
 def _skip_to(db: sqlite3.Connection, files: HistoryFiles, position: Position, summary: Summary) -> None:

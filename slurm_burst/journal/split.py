@@ -41,6 +41,7 @@ class Item(NamedTuple):
     user: str = ""
     account: str = ""
     job: JobKey | None = None
+    submitted_at: float = 0  # of the job's run
 
 
 @dataclass(slots=True)
@@ -78,8 +79,8 @@ def split(db: sqlite3.Connection, start: float, end: float) -> dict[Item, Amount
         earlier = partial(last_jobs.on, row.node, after=row.launched_at)
         for price, since, until in row.lifetime.stretches(start, end):
             for part, run, seconds in _shares(row, since, until, by_node.get(row.node, ()), earlier):
-                item = Item(origin, part, run.user, run.account, run.job) if run else Item(origin, part)
-                amounts[item].add(*Amount.of(price, seconds))
+                payer = (run.user, run.account, run.job, run.submitted_at) if run else ()
+                amounts[Item(origin, part, *payer)].add(*Amount.of(price, seconds))
     return amounts
 
 

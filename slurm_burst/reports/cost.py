@@ -6,7 +6,7 @@ import json
 import sqlite3
 import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,7 +14,7 @@ from slurm_burst.errors import BurstError
 from slurm_burst.journal import books
 from slurm_burst.journal.costs import GROUPS, HAS_JOB, Period, Sums, describe_job, needs_detail
 from slurm_burst.journal.split import HOUR, PARTS, Amount
-from slurm_burst.journal.standing import why_incomplete
+from slurm_burst.journal.standing import why_currencies_mix, why_incomplete
 from slurm_burst.reports.table import table
 from slurm_burst.text import printable
 
@@ -47,7 +47,14 @@ class Report:
     rows: list[Row]
     currency: str = "USD"
     is_apportioned: bool = False
-    incomplete: str = ""  # why the figures cannot be relied on
+    incomplete: str = ""  # why costs are missing
+    mixed_currencies: str = ""  # why some amounts may be in another currency
+
+    @property
+    def warnings(self) -> list[str]:
+        """The lines for standard error."""
+        reasons = (self.incomplete and f"this report is incomplete: {self.incomplete}", self.mixed_currencies)
+        return [f"Warning: {reason}." for reason in reasons if reason]
 
 
 def report(
@@ -65,20 +72,22 @@ def report(
         raise BurstError(f"cannot group costs by {min(unknown)!r}; choose from {', '.join(GROUPS)}")
     period = Period(db, start, end, apportion, user, needs_detail(groups))
     if "job" in groups:
-        others = tuple(group for group in groups if group not in _JOB_COLUMNS)
-        groups, rows = (*_JOB_COLUMNS, *others), _job_rows(db, period, others, limit)
+        columns = tuple(dict.fromkeys((*_JOB_COLUMNS, *groups)))
+        others = [column for column in columns[1:] if column in groups]
+        groups, rows = columns, _job_rows(db, period, columns, others, limit)
     else:
         rows = _rows(groups, period.by(*groups))
-    return Report(groups, start, end, rows, books.currency(db), apportion, why_incomplete(db))
+    doubts = why_incomplete(db, start, end), why_currencies_mix(db, start, end)
+    return Report(groups, start, end, rows, books.currency(db), apportion, *doubts)
 
 
-def _rows(groups: Sequence[str], sums: Sums, first_labels: tuple[str, ...] = ()) -> list[Row]:
+def _rows(groups: Sequence[str], sums: Sums) -> list[Row]:
     """Rows in the order of the groups: days by date, and any other value by its cost."""
     rows: dict[tuple[str | None, ...], Row] = {}
     costs: dict[tuple[str | None, ...], float] = defaultdict(float)  # by a row's first values
     for (values, part), amount in sums.items():
         labels = (NO_JOB if value is None else value or NONE for value in values)
-        rows.setdefault(values, Row((*first_labels, *labels))).parts[part] = amount
+        rows.setdefault(values, Row(tuple(labels))).parts[part] = amount
         for index in range(len(values)):
             costs[values[: index + 1]] += amount.cost
 
@@ -91,15 +100,24 @@ def _rows(groups: Sequence[str], sums: Sums, first_labels: tuple[str, ...] = ())
     return [rows[values] for values in sorted(rows, key=rank)]
 
 
-def _job_rows(db: sqlite3.Connection, period: Period, groups: Sequence[str], limit: int) -> list[Row]:
+def _job_rows(
+    db: sqlite3.Connection, period: Period, columns: Sequence[str], groups: Sequence[str], limit: int
+) -> list[Row]:
+    """`groups` are those other than job. The columns have a user and an account even if the groups do not."""
+
+    def rows_of(sums: Sums, *description: str) -> Iterator[Row]:
+        for row in _rows(groups, sums):
+            labels = dict(zip((*_JOB_COLUMNS, *groups), (*description, *row.labels), strict=True))
+            yield Row(tuple(labels[column] for column in columns), row.parts)
+
     of_jobs: Sums = defaultdict(Amount)
     of_no_job: Sums = defaultdict(Amount)
     for ((is_of_a_job, *values), part), amount in period.by(HAS_JOB, *groups).items():
         (of_jobs if is_of_a_job else of_no_job)[tuple(values), part].add(*amount)
-    rows = []
+    rows: list[Row] = []
     for job in period.jobs(limit):
         sums = period.job_by(job, *groups)
-        rows += _rows(groups, sums, describe_job(db, job))
+        rows += rows_of(sums, *describe_job(db, job))
         for key, amount in sums.items():
             of_jobs[key].add(-amount.cost, -amount.seconds, -amount.unpriced)
     rest = {
@@ -107,7 +125,7 @@ def _job_rows(db: sqlite3.Connection, period: Period, groups: Sequence[str], lim
         for key, (cost, seconds, unpriced) in of_jobs.items()
         if limit and seconds > _ROUNDING_ERROR
     }
-    return [*rows, *_rows(groups, rest, (OTHER_JOBS, "", "")), *_rows(groups, of_no_job, (NO_JOB, "", ""))]
+    return [*rows, *rows_of(rest, OTHER_JOBS, "", ""), *rows_of(of_no_job, NO_JOB, "", "")]
 
 
 def _rounded(report: Report, digits: int) -> list[Row]:
@@ -185,6 +203,8 @@ def as_json(report: Report) -> str:
     }
     if report.incomplete:
         document["incomplete"] = report.incomplete
+    if report.mixed_currencies:
+        document["mixed_currencies"] = report.mixed_currencies
     return json.dumps(document, indent=2) + "\n"
 
 

@@ -26,14 +26,15 @@ _LONGEST_REPORT = 16 << 20
 
 def own_report(
     state_dir: Path, by: Sequence[str], start: float, end: float, limit: int, apportion: bool, form: Form
-) -> str:
-    """The report of this user's own jobs, ready to print. The other arguments are those of `cost.report`."""
+) -> tuple[str, list[str]]:
+    """The report of this user's jobs and its warnings, ready to print. See `cost.report` for the rest."""
     options = {"by": list(by), "start": start, "end": end, "limit": limit, "apportion": apportion}
-    return str(ask_for_report(state_dir, "cost", _PATIENCE, form=form, **options)["report"])
+    answer = ask_for_report(state_dir, "cost", _PATIENCE, form=form, **options)
+    return answer["report"], answer["warnings"]
 
 
 def _answer(state_dir: Path, user: str, question: dict[str, Any]) -> str:
-    """The question is whatever the user sent. Only `user` is to be trusted."""
+    """The answer as JSON. The question is whatever the user sent. Only `user` is to be trusted."""
     match question:
         case {
             "by": [_, *_] as by,
@@ -47,7 +48,7 @@ def _answer(state_dir: Path, user: str, question: dict[str, Any]) -> str:
                 report = cost.report(db, list(map(str, by)), start, end, limit, apportion, user=user)
             if len(text := _FORMS[form](report)) > _LONGEST_REPORT:
                 raise BurstError("the report is too long; ask for a shorter period, or give a --limit")
-            return text
+            return json.dumps({"report": text, "warnings": report.warnings})
     raise BurstError("the daemon does not understand these options of `cost`")
 
 
@@ -55,10 +56,10 @@ def main() -> None:
     os.nice(19)
     state_dir, user = sys.argv[1:]
     try:
-        answer = {"report": _answer(Path(state_dir), user, json.load(sys.stdin))}
+        answer = _answer(Path(state_dir), user, json.load(sys.stdin))
     except BurstError as error:
-        answer = {"error": str(error)}
-    json.dump(answer, sys.stdout)
+        answer = json.dumps({"error": str(error)})
+    sys.stdout.write(answer)
 
 
 if __name__ == "__main__":

@@ -8,8 +8,9 @@ CREATE TABLE account_days (
 CREATE TABLE books (
     settled_until INTEGER NOT NULL,
     jobs_read_at REAL NOT NULL
-, currency TEXT NOT NULL DEFAULT 'USD', pruned_before INTEGER NOT NULL DEFAULT 0, detailed_since INTEGER NOT NULL DEFAULT 0, accounts_until INTEGER NOT NULL DEFAULT 0, accounts_kept_before INTEGER NOT NULL DEFAULT 0);
-INSERT INTO "books" VALUES(0,0.0,'USD',0,0,0,0);
+, pruned_before INTEGER NOT NULL DEFAULT 0, first_pruned_day INTEGER, last_pruned_day INTEGER, detailed_since INTEGER NOT NULL DEFAULT 0, accounts_until INTEGER NOT NULL DEFAULT 0, accounts_kept_before INTEGER NOT NULL DEFAULT 0);
+INSERT INTO "books" VALUES(0,0.0,0,NULL,NULL,0,0,0);
+CREATE TABLE currencies (since REAL NOT NULL, currency TEXT NOT NULL);
 CREATE TABLE events (
     id INTEGER PRIMARY KEY,
     at REAL NOT NULL,
@@ -40,12 +41,13 @@ CREATE TABLE job_hours (
         job INTEGER NOT NULL,
         born REAL NOT NULL,
         start INTEGER NOT NULL,
+        submitted_at REAL NOT NULL,
         origin INTEGER NOT NULL,
         part TEXT NOT NULL,
         cost REAL NOT NULL,
         seconds REAL NOT NULL,
         unpriced REAL NOT NULL,
-        PRIMARY KEY (job, born, start, origin, part)
+        PRIMARY KEY (job, born, start, submitted_at, origin, part)
     ) WITHOUT ROWID;
 CREATE TABLE job_totals (
     job INTEGER NOT NULL,
@@ -65,7 +67,7 @@ INSERT INTO "memory" VALUES('backoffs','source-1','{"source":"source-1","offerin
 INSERT INTO "memory" VALUES('breakers','q/r','{"good_since":0.0,"failure_count":2,"last_failure":{"code":"from-earlier-release","fields":{"text":"no munge key"},"message":"no munge key"},"trip_count":0,"tripped_at":0.0,"until":0.0,"fault_count":0,"last_fault_at":0.0,"tripped_by_faults":false}');
 INSERT INTO "memory" VALUES('catalogs','source-1','{"offerings":[{"type":"c6i.large","zone":"us-east-1a","capacity":"spot","opens_at":0.0,"closes_at":Infinity}],"prices":[null],"priced":true}');
 INSERT INTO "memory" VALUES('instances','i-1','{"instance":{"id":"i-1","zone":"us-east-1a","type":"c6i.large","capacity":"spot","status":"running","launched_at":100.0,"owner":"0123456789ab","token":"token-1","source":"source-1","group":"","addresses":{"private":"10.0.0.1"},"message":"","reclaimed":false,"ended_at":0.0,"subnet":""},"location":{"cloud":"aws","region":"us-east-1","access":[["profile","hpc"]]},"requested_at":99.0,"lifecycle":"bound","resource":"q/r","node":"n1","multi_node_job":0,"jobs_at_bind":[],"bound_at":101.0,"registered_at":0.0,"reached_at":0.0,"unclaimed_since":0.0,"down_at":0.0,"health":{"impaired":"","maintenance_at":900.0,"timed":false},"boot_error":null,"recycle_reason":null,"fault_reason":null,"missing_since":0.0,"halted_at":0.0,"retire_reason":null,"retired_at":0.0,"fault":"none","console_wanted":false,"keep_until":0.0,"stuck_reason":null,"price":0.5,"billed_from":99.0,"billed_until":0.0}');
-INSERT INTO "memory" VALUES('journal','e80198dd9ba34e69a4db13084384964b','{}');
+INSERT INTO "memory" VALUES('journal','1c4e44eab8bd4f2db1a4728262d27690','{}');
 INSERT INTO "memory" VALUES('launches','token-2','{"source":"source-1","resource":"q/r","location":{"cloud":"aws","region":"us-east-1","access":[["profile","hpc"]]},"offerings":[{"type":"c6i.large","zone":"us-east-1a","capacity":"spot","opens_at":0.0,"closes_at":Infinity}],"nodes":["n2","n3"],"jobs":[7],"together":true,"price":0.5,"needed_until":500.0,"state":"requested","multi_node_job":0,"group":"","queue_until":0.0,"started_at":0.0,"failure_count":0,"retry_at":0.0,"cancelled_at":0.0}');
 INSERT INTO "memory" VALUES('requeues','7','{"job":7,"reason":{"code":"from-earlier-release","fields":{"text":"lost n1"},"message":"lost n1"},"since":120.0,"restarts":0,"state":"held","waits_for":["i-1"],"resources":[],"reason_node":"","retry_at":0.0,"moving_until":0.0,"was_booting":false,"held_until":0.0}');
 INSERT INTO "memory" VALUES('shielded','8','130.0');
@@ -154,8 +156,8 @@ CREATE TRIGGER instance_repriced AFTER UPDATE ON instances WHEN (new.price, coal
         UPDATE books SET settled_until = min(settled_until, CAST(max(new.launched_at, (instr(coalesce(new.earlier_prices, ''), coalesce(old.earlier_prices, '')) = 1) * CAST(substr(coalesce(new.earlier_prices, ''), length(coalesce(old.earlier_prices, '')) + 1) AS REAL)) / 3600 AS INTEGER) * 3600);
     END;
 CREATE TRIGGER share_new_instances AFTER INSERT ON instances BEGIN INSERT INTO unshared (instance) VALUES (new.id); END;
-CREATE TRIGGER share_changed_instances AFTER UPDATE ON instances WHEN (old.node, old.resource, old.price, old.launched_at, old.registered_at, old.ended_at, old.why_ended, old.cloud_account, old.is_static, old.earlier_prices) IS NOT (new.node, new.resource, new.price, new.launched_at, new.registered_at, new.ended_at, new.why_ended, new.cloud_account, new.is_static, new.earlier_prices) BEGIN INSERT INTO unshared (instance) VALUES (new.id); END;
+CREATE TRIGGER share_changed_instances AFTER UPDATE ON instances WHEN (old.node, old.resource, old.launched_at, old.registered_at, old.ended_at, old.why_ended, old.cloud_account, old.is_static) IS NOT (new.node, new.resource, new.launched_at, new.registered_at, new.ended_at, new.why_ended, new.cloud_account, new.is_static) OR new.ended_at AND (old.price, coalesce(old.earlier_prices, '')) IS NOT (new.price, coalesce(new.earlier_prices, '')) BEGIN INSERT INTO unshared (instance) VALUES (new.id); END;
 CREATE TRIGGER share_new_runs AFTER INSERT ON runs BEGIN INSERT INTO unshared (job, submitted_at) VALUES (new.job, new.submitted_at); END;
-CREATE TRIGGER share_changed_runs AFTER UPDATE ON runs WHEN (old.state, old.allocated_at, old.started_at, old.ended_at, old.exit_code) IS NOT (new.state, new.allocated_at, new.started_at, new.ended_at, new.exit_code) BEGIN INSERT INTO unshared (job, submitted_at) VALUES (new.job, new.submitted_at); END;
+CREATE TRIGGER share_changed_runs AFTER UPDATE ON runs WHEN (old.state, old.allocated_at, old.started_at, old.ended_at, old.exit_code) IS NOT (new.state, new.allocated_at, new.started_at, new.ended_at, new.exit_code) OR 0 BEGIN INSERT INTO unshared (job, submitted_at) VALUES (new.job, new.submitted_at); END;
 COMMIT;
 PRAGMA user_version = 3;

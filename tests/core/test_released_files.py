@@ -144,11 +144,11 @@ def test_the_sums_of_an_earlier_format_are_apportioned_and_keep_their_total(tmp_
         return {row.labels[0]: row.total.cost for row in rows}
 
     with closing(Journal(tmp_path / "journal.db")) as journal:
-        for is_worked_out_again in (False, True):
+        for _ in range(2):  # before and after the old hours are worked out again
             assert (totals("job"), totals("queue")) == ({"1": 1, "2": 3, "(no job)": 8}, {"q": 12})
             if instances == "kept":
                 assert (totals("job", apportion=True), totals("cloud")) == ({"1": 3, "2": 9}, {"aws": 12})
-            elif is_worked_out_again:
+            else:
                 assert (totals("job", apportion=True), totals("cloud")) == (totals("job"), {"(none)": 12})
             journal.change(lambda db: books.settle(db, 86400))
         spent = journal.query(lambda db: accounts.spend_by_account(db, 0, 86400))

@@ -154,6 +154,7 @@ def test_the_backups_daemon_stands_by_and_takes_over_running_and_booting_nodes(s
     booting = site.wait_until(lambda: bound_to(site, "q-r-2"))
     assert "the other controller is in charge" in site.daemon_log(1)
     assert "asked aws" not in site.daemon_log(1)
+    assert "was in charge last" in site.burst("cost", on=1).stderr
 
     # The primary's daemon lives on, and must now keep still.
     site.stop_slurmctld(0)

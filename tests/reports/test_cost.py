@@ -40,9 +40,9 @@ class Cluster:
         self.slurm = SimpleNamespace(settings=lambda: self.settings)
         self.restart()
 
-    def restart(self):
-        config = SimpleNamespace(sync=self, currency="EUR")
-        self.ledger = RunRecorder(SimpleNamespace(ports=self, config=config))
+    def restart(self, currency="EUR"):
+        config = SimpleNamespace(sync=self, currency=currency, checks_jobs=False)
+        self.ledger = RunRecorder(SimpleNamespace(ports=self, config=config, state=State()))
 
     def instance(self, id, node, price, since, registered, until, **more):
         instance = Instance(id, "z", "t", "spot", Status.GONE, 0, "", "", "")

@@ -115,6 +115,41 @@ def test_each_run_of_a_requeued_job_has_its_own_instance_and_cost(cluster):
     assert found == [("REQUEUED", 0, "reclaimed", 12), ("COMPLETED", 1, "second", 85)]
 
 
+def test_each_run_is_charged_to_its_own_account_at_its_own_price(cluster):
+    cluster.instance("dear", "a", 60, 0, 1, 10 * MINUTE)
+    cluster.instance("cheap", "b", 6, 15 * MINUTE, 15 * MINUTE, 25 * MINUTE)
+    cluster.instance("other", "c", 12, 0, 1, 10 * MINUTE)
+    again = {"submitted": 12 * MINUTE, "restarts": 1, "account": "cpu"}
+    cluster.see(11 * MINUTE, job(1, "NODE_FAIL", "a", 0, 10 * MINUTE, account="gpu"))
+    cluster.see(20 * MINUTE, job(2, "COMPLETED", "c", 0, 10 * MINUTE, account="bio"))
+    for now in (30 * MINUTE, 4 * HOUR):  # before and after the hour is rolled up
+        cluster.see(now, job(1, "COMPLETED", "b", 15 * MINUTE, 25 * MINUTE, **again))
+        assert {r["account"]: r["cost"] for r in cluster.records()} == {"gpu": 10, "bio": 2, "cpu": 1}
+        for by, expected in (
+            (["--by=account"], [("1", "gpu", 10), ("1", "cpu", 1), ("(other jobs)", "bio", 2)]),
+            ([], [("1", "gpu,cpu", 11), ("(other jobs)", "", 2)]),
+        ):
+            rows = json.loads(cluster.text("--by=job", *by, "--limit=1", "--json"))["rows"]
+            assert [(row["job"], row["account"], row["total"]) for row in rows] == expected
+
+
+def test_a_run_is_kept_while_idle_time_is_charged_to_it(cluster):
+    cluster.history = 2 * DAY
+    cluster.instance("i", "a", 1, 0, 1, DAY + HOUR)
+    cluster.see(3 * DAY, job(1, "COMPLETED", "a", 1, DAY - HOUR, account="bio"))
+    (row,) = json.loads(cluster.text("--by=job", "--by=account", "--apportion", "--json"))["rows"]
+    assert (row["user"], row["account"], row["total"]) == ("ann", "bio", 1)
+
+
+def test_output_never_replaces_a_cursor_or_its_side_files(cluster, tmp_path):
+    cluster.see(HOUR, job(1, "COMPLETED", "a", 1, 2))
+    cluster.export("--cursor", cursor := tmp_path / "cursor")
+    before = cursor.read_bytes()
+    for path in (cursor, f"{cursor}-journal", cluster.directory / "journal.db-wal"):
+        assert "SQLite" in cluster.run("--output", path).stderr
+    assert cursor.read_bytes() == before
+
+
 def test_an_unknown_price_is_never_shown_as_a_cost(cluster):
     cluster.instance("priced", "a", 2, 0, 1, HOUR)
     cluster.instance("unpriced", "b", None, 0, 1, HOUR)

@@ -165,6 +165,42 @@ def test_cost_says_when_its_journal_is_behind_and_where_to_run_it(pair, monkeypa
     assert {path.stat().st_mode & 0o777 for path in pair.files.glob("history-*")} == {0o600}
 
 
+def test_a_controller_that_takes_over_learns_of_a_change_of_currency(pair):
+    pair.run_jobs(random.Random(3), 1, 1)
+    pair.host.restart(currency="JPY")
+    pair.run_jobs(random.Random(3), 2, 2)
+    pair.take_over(pair.new_host())
+    pair.host.restart(currency="JPY")
+    pair.catch_up()
+    assert "was EUR" in json.loads(pair.host.text("--json"))["mixed_currencies"]
+
+
+def test_the_shared_ledger_grows_by_the_same_for_each_change_of_a_spot_price(pair):
+    row = InstanceRow(
+        "i", "a", "q/r", "c", "r", "z", "t", "spot", 2.0, 1.0, None, None, None, "", "p", False, ""
+    )
+    for hour in range(40 * 24):  # into the next month's file
+        row = row._replace(earlier_prices=f"{row.earlier_prices}{MIDNIGHT + hour * HOUR}:{hour} ")
+        pair.store.add_lifetimes([row], MIDNIGHT + hour * HOUR)
+    march, _ = sorted(pair.files.glob("ledger-*"))
+    assert march.stat().st_size < 31 * 24 * 150
+    march.unlink()
+    assert pair.store.lifetimes() == {"i": row}
+    pair.store.add_lifetimes([row := row._replace(earlier_prices="5:1 ")], MIDNIGHT)  # the clock was set back
+    assert pair.store.lifetimes() == {"i": row}
+
+
+def test_the_shared_history_gets_an_instances_prices_once_it_has_ended(pair):
+    def history_after(hour, end):
+        prices = "".join(f"{MIDNIGHT + each * HOUR}:{each} " for each in range(1, hour))
+        pair.host.instance("i", "a", hour, 0, 1, end, earlier_prices=prices)
+        pair.see(hour * HOUR)
+        return b"".join(path.read_bytes() for path in pair.files.glob("history-*.jsonl"))
+
+    assert history_after(1, None) == history_after(2, None) == history_after(3, None)
+    assert f"{MIDNIGHT + 3 * HOUR}:3 ".encode() in history_after(4, 4 * HOUR)
+
+
 def test_release_0_3_finds_its_own_columns_in_the_shared_ledger(pair):
     row = InstanceRow(
         "i", "a", "q/r", "c", "r", "z", "t", "spot", 2.0, 1.0, None, None, None, "", "p", True, "5:1 "

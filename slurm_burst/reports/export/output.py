@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import stat
 import sys
 from collections.abc import Iterable
@@ -32,12 +33,25 @@ def to_file(path: Path, lines: Iterable[str]) -> None:
     """Replaces the file once the new one is whole."""
     if path.is_symlink() or (path.exists() and not path.is_file()):
         raise BurstError(f"{path} is not a regular file, so it is left alone; redirect standard output to it")
+    if _belongs_to_database(path):
+        raise BurstError(f"{path} belongs to an SQLite database, such as a cursor, so it is left alone")
     draft = path.with_name(f".{path.name}.{os.getpid()}")
     try:
         write_draft(draft, lines)
         publish(draft, path)
     except OSError as error:
         raise BurstError(f"cannot write {path}: {error.strerror}") from error
+
+
+def _belongs_to_database(path: Path) -> bool:
+    """Whether it is an SQLite database, or one of the files that SQLite keeps beside one."""
+    for each in {path, Path(re.sub("-(journal|wal|shm)$", "", str(path)))}:
+        with suppress(OSError):
+            if each.is_file():
+                with each.open("rb") as file:
+                    if file.read(16) == b"SQLite format 3\0":
+                        return True
+    return False
 
 
 def write_draft(draft: Path, lines: Iterable[str]) -> None:
