@@ -1,6 +1,7 @@
 """What the daemon remembers between passes. Only a subject's own package changes that subject's part."""
 
-from dataclasses import dataclass, field, fields, replace
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from types import MappingProxyType
 from typing import Any
 
@@ -34,12 +35,13 @@ class State:
         return State(*map(_frozen, self.subjects))
 
 
-def _frozen(subject: Any) -> Any:
-    def frozen(value: object) -> object:
-        if isinstance(value, dict):
-            return MappingProxyType(value.copy())
-        if isinstance(value, list):
-            return tuple(value)
-        return frozenset(value) if isinstance(value, set) else value
+_FROZEN_COPIES: dict[type, Callable[[Any], object]] = {
+    dict: lambda value: MappingProxyType(value.copy()),
+    list: tuple,
+    set: frozenset,
+}
 
-    return replace(subject, **{each.name: frozen(getattr(subject, each.name)) for each in fields(subject)})
+
+def _frozen(subject: Any) -> Any:
+    values = vars(subject).values()
+    return type(subject)(*(copy(v) if (copy := _FROZEN_COPIES.get(type(v))) else v for v in values))

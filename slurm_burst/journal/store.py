@@ -134,6 +134,8 @@ class Journal:
 
     def _save_kind(self, db: sqlite3.Connection, kind: str, records: dict[Any, Any]) -> None:
         saved = self._saved[kind]
+        if not (records or saved):
+            return
         changed = {key: record for key, record in records.items() if saved.get(key) is not record}
         if changed:
             rows = ((kind, str(key), CODECS[kind].encode(r)) for key, r in changed.items())

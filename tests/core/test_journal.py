@@ -11,7 +11,7 @@ from slurm_burst.backends.types import Cause, Health, Instance, Location, Offeri
 from slurm_burst.core import reasons
 from slurm_burst.core.capacity.record import Backoff, Breaker, PricedOfferings
 from slurm_burst.core.instances.record import InstanceRecord, Lifecycle
-from slurm_burst.core.jobs.record import Losses, Requeue, Restriction
+from slurm_burst.core.jobs.record import CheckedRun, Losses, Requeue, Restriction
 from slurm_burst.core.launches.record import Launch
 from slurm_burst.core.reason import Reason
 from slurm_burst.core.state import State
@@ -119,6 +119,7 @@ def filled(kind):
 
 def test_every_field_of_every_working_record_is_stored():
     kinds = [InstanceRecord, Launch, Backoff, Breaker, PricedOfferings, Requeue, Losses, Restriction, float]
+    kinds += [CheckedRun, float, str]
     for codec, kind in zip(CODECS.values(), kinds, strict=True):
         assert codec.decode(codec.encode(filled(kind)).encode()) == filled(kind)
 
