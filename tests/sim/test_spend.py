@@ -91,6 +91,25 @@ def test_the_primary_returns_to_the_spend_that_the_backup_left():
     assert_reported(sim, sim.bill.true(), within=6)
 
 
+def test_a_takeover_keeps_each_spot_price_of_an_instance_that_still_runs(monkeypatch):
+    price = 1
+    monkeypatch.setattr(
+        "slurm_burst.prices.find_prices", lambda _, offerings, **more: dict.fromkeys(offerings, price)
+    )
+    sim = cluster(sources=source(capacity="spot"))
+    primary, backup = sim.hosts
+    backup.start_daemon()
+    job, _ = running_job(sim)
+    expected, since = 0, job.machines[0].created_at
+    for host in (None, None, backup, None, primary):
+        sim.skip(2 * HOUR)
+        expected, since, price = expected + price * (sim.now - since) * SECOND, sim.now, price + 1
+        if host:
+            sim.take_over(host)
+        sim.advance(60)
+    assert_reported(sim, expected + price * (sim.now - since) * SECOND, within=100)
+
+
 def test_a_clock_that_steps_forward_and_back_changes_no_figure_and_ends_no_boot():
     sim = cluster()
     running_job(sim)
