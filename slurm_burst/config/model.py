@@ -283,6 +283,12 @@ class Config(Inherited):
             for name, resource in queue.resources.items():
                 resource.bind(queue_name, name)
 
+    def limit_on(self, queue: str) -> Literal["budget", "grant", ""]:
+        """The kind of limit that cannot hold without the queue's prices, if there is one."""
+        if self.budget != Budget() or self.queues[queue].budget != Budget():
+            return "budget"
+        return "" if self.accounts is None else "grant"
+
     def checks_jobs_in(self, queue: str) -> bool:
         """Whether a monthly budget or the grants cover the queue, so that each of its jobs must fit."""
         return self.accounts is not None or self._has_monthly_budget(queue)

@@ -6,7 +6,7 @@ from functools import cache
 
 from slurm_burst.core.capacity.supply import Blocker, Delay, Supply
 from slurm_burst.core.decisions import Decision, PlanningError, for_each
-from slurm_burst.core.effects import Effect, SetNodeState
+from slurm_burst.core.effects import Effect, SetNodeState, StartJobAfter
 from slurm_burst.core.events import Event
 from slurm_burst.core.instances import binding, faulty, orphans, outdated, rules, termination
 from slurm_burst.core.jobs import aliases, comments, losses, no_requeue, requeues
@@ -76,9 +76,10 @@ def plan(snapshot: Snapshot) -> Plan:
     # A fault in launching must not stop instances from being terminated, nor the reverse.
     for decision in for_each(steps, lambda step: step()):
         decided.append(decision)  # one by one, since later steps look at what earlier ones decided
+    effects = [each for each in decided if not isinstance(each, Event | PlanningError)]
     return Plan(
         events=[each for each in decided if isinstance(each, Event)],
-        effects=_with_headlines(each for each in decided if not isinstance(each, Event | PlanningError)),
+        effects=_with_headlines(_with_longest_delays(effects)),
         blocked=blocked,
         committed=supply.budget.commitments(),
         errors=[each.error for each in decided if isinstance(each, PlanningError)],
@@ -87,6 +88,15 @@ def plan(snapshot: Snapshot) -> Plan:
         unchecked=budget_check.unchecked,
         wants_accounts=budget_check.wants_accounts,
     )
+
+
+def _with_longest_delays(effects: Sequence[Effect]) -> list[Effect]:
+    """Several steps may set one job's start time, and the last write would undo the others."""
+    delays = sorted(
+        (each for each in effects if isinstance(each, StartJobAfter)), key=lambda each: each.delay
+    )
+    longest = {each.job.id: each for each in delays}
+    return [each for each in effects if not isinstance(each, StartJobAfter) or each is longest[each.job.id]]
 
 
 def _with_headlines(effects: Iterable[Effect]) -> list[Effect]:

@@ -7,7 +7,7 @@ from functools import partial
 
 from slurm_burst import prices
 from slurm_burst.backends.source import Source
-from slurm_burst.backends.types import Health, Instance, Listing, Location, Offering, Refusal, Status
+from slurm_burst.backends.types import Cause, Health, Instance, Listing, Location, Offering, Refusal, Status
 from slurm_burst.core import events, reasons
 from slurm_burst.core.instances.console import failure_in
 from slurm_burst.core.instances.fitting import address_kind
@@ -124,16 +124,11 @@ class CloudPoller:
             self._reads.start(key, source.location, find, done)
 
     def _is_a_problem(self, source: Source, answer: object) -> bool:
-        """The Cloud Billing API is optional, so its failure matters only to a budget or a grant."""
+        """A price list that is out of reach matters only to a budget or a grant."""
         config = self._context.config
         if not isinstance(answer, Refusal) or source.key not in config.sources:
             return False
-        if source.cloud != "gcp" or answer.message.startswith("price_table "):
-            return True
-        budgets = (config.budget, config.queues[source.queue].budget)
-        return config.accounts is not None or any(
-            each is not None for budget in budgets for _, each in budget
-        )
+        return answer.cause is Cause.MISCONFIGURED or bool(config.limit_on(source.queue))
 
     # Instances
 

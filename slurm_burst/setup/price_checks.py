@@ -8,7 +8,6 @@ from slurm_burst.backends.interface import Backend, Finding, FoundPrices, Use, k
 from slurm_burst.backends.source import Source
 from slurm_burst.backends.types import CloudError, Refusal
 from slurm_burst.config.document import KeyPath
-from slurm_burst.config.model import Config
 from slurm_burst.errors import BurstError
 from slurm_burst.setup.config_file import ConfigFile, key_of
 from slurm_burst.setup.findings import Level, at, error, warning
@@ -45,18 +44,10 @@ def price_findings(
     lowest: dict[str, float] = {}  # by source
     for (key, source), found in zip(wanted.items(), answers, strict=True):
         if source.price_per_hour is None:
-            yield from _unknown_prices(file.place(*key), _limit_on(config, source), found)
+            yield from _unknown_prices(file.place(*key), config.limit_on(source.queue), found)
         if not isinstance(found, CloudError) and (known := known_prices(found)):
             lowest[source.key] = min(known.values())
     yield from _dearer_first(file, declared, lowest)
-
-
-def _limit_on(config: Config, source: Source) -> str:
-    """The kind of limit that cannot hold without the source's prices, or nothing."""
-    budgets = (config.budget, config.queues[source.queue].budget)
-    if any(limit is not None for budget in budgets for _, limit in budget):
-        return "budget"
-    return "" if config.accounts is None else "grant"
 
 
 def _unknown_prices(place: object, limit: str, found: FoundPrices | CloudError) -> Iterator[Finding]:

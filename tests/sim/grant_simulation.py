@@ -69,7 +69,11 @@ class GrantSimulation(Simulation):
             self._spending.note_start(job, was_checked=not self._gate.has_let_by(job))
 
     def may_be_stopped(self, job):
-        return self._gate.has_let_by(job) and self.now < max(job.started_at, self.disturbed_at) + 100
+        # A daemon that has lost track checks a job again, though the gate may have let it go.
+        is_checked_again = self.lost_track_at <= job.started_at and self.now < self.lost_track_at + 30
+        return is_checked_again or (
+            self._gate.has_let_by(job) and self.now < max(job.started_at, self.disturbed_at) + 100
+        )
 
     def _tick(self):
         super()._tick()

@@ -5,6 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from slurm_burst.backends.types import Cause, CloudError
 from slurm_burst.config.model import OUR_FEATURE
 from slurm_burst.core.events import PauseOrdered
 from slurm_burst.daemon.requests import Request
@@ -138,3 +139,22 @@ def test_a_reclaim_is_no_error(watch, how, errors):
     status = status_after(120)
     assert (job.restarts, status["health"]) == (1, "healthy")
     assert [each["code"] for each in status["recent_errors"]] == errors
+
+
+@pytest.mark.parametrize(
+    ("cause", "limits", "is_a_problem"),
+    [
+        (Cause.UNREACHABLE, {}, False),
+        (Cause.UNREACHABLE, {"budget": {"per_hour": 5}}, True),
+        (Cause.UNREACHABLE, {"accounts": {"*": {"total": 5}}}, True),
+        (Cause.MISCONFIGURED, {}, True),
+    ],
+)
+def test_a_price_list_that_is_out_of_reach_matters_only_to_a_budget_or_a_grant(cause, limits, is_a_problem):
+    def refuse(*arguments):
+        raise CloudError(cause, "no prices")
+
+    sim = cluster(sources={**source(), "price_per_hour": None}, **limits)
+    sim.clouds["east"].prices = refuse
+    sim.advance(10)
+    assert bool(sim.engine.context.problems.current) == is_a_problem

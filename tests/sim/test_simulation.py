@@ -110,7 +110,7 @@ def test_it_catches_an_outage_that_is_billed(monkeypatch):
     assert ": spend: " in first_violation()
 
 
-@pytest.mark.parametrize("seed", [4210, 5188, 5738])
+@pytest.mark.parametrize("seed", [218, 4210, 5188, 5738])
 def test_seeds_in_which_a_restricted_job_meets_a_crash_a_takeover_or_an_outage(seed):
     assert violation(seed) is None
 
@@ -126,3 +126,7 @@ def test_a_replacement_stays_in_its_jobs_zone_when_the_clouds_clock_differs():
 
 def test_a_job_is_not_given_a_node_whose_resume_timeout_is_nearly_over():
     assert violation(3104) is None
+
+
+def test_a_deferred_job_also_waits_for_a_run_that_an_outage_has_hidden():
+    assert violation(913, GrantSimulation) is None

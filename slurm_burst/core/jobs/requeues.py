@@ -1,7 +1,7 @@
 """Follows requeued jobs, and gets each going again as soon as that is safe."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence, Set
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from slurm_burst.core import reasons
@@ -15,6 +15,7 @@ from slurm_burst.core.jobs.losses import is_delayed
 from slurm_burst.core.jobs.old_runs import OldRuns
 from slurm_burst.core.jobs.record import Requeue, RequeueState, RequeueStep
 from slurm_burst.core.jobs.requeueing import comment
+from slurm_burst.core.reason import Reason
 from slurm_burst.core.snapshot import Snapshot
 from slurm_burst.core.update import Update
 from slurm_burst.slurm.types import Job
@@ -24,7 +25,7 @@ _TIME_TO_REQUEUE = 60
 
 
 def restart_requeued_jobs(
-    snapshot: Snapshot, blocked: Mapping[str, Blocker], old_runs: OldRuns, deferred: Set[int]
+    snapshot: Snapshot, blocked: Mapping[str, Blocker], old_runs: OldRuns, deferred: Mapping[int, Reason]
 ) -> Iterator[Decision]:
     def follow_one(requeue: Requeue) -> Iterator[Decision]:
         if requeue.is_settled:
@@ -36,7 +37,8 @@ def restart_requeued_jobs(
             yield RequeueAdvanced(requeue.job, RequeueStep.SETTLED)
         elif job.state == "PENDING":
             if not is_delayed(snapshot, job):
-                yield from comment(snapshot, job, requeue.reason)
+                # After a takeover, a deferral is known only by its comment.
+                yield from comment(snapshot, job, deferred.get(job.id, requeue.reason))
             if requeue.was_booting:
                 yield RequeueAdvanced(job.id, RequeueStep.LEFT_BOOTING_NODES)
             elif snapshot.now >= requeue.held_until and not old_runs.may_run(job):

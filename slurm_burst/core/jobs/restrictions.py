@@ -51,7 +51,7 @@ class Restrictions:
         self._writes_left = _WRITES_PER_PASS
         self._refused_on: dict[str, tuple[str, ...]] = {}  # by user, the resources that a job did not fit on
         self._over_budget_partitions: set[str] = set()
-        self.deferred: set[int] = set()
+        self.deferred: dict[int, Reason] = {}
         self.reasons: dict[int, Reason] = {}  # by job, for those that a budget keeps off some nodes
 
     def plan(self) -> Iterator[Decision]:
@@ -102,8 +102,12 @@ class Restrictions:
         yield from self._follow_pending(job, restriction)
 
     def _follow_pending(self, job: Job, old: Restriction) -> Iterator[Decision]:
+        shown, is_requeued = from_comment(job.comment), self._is_being_requeued(job)
+        if old.deferred_until and is_requeued and shown and shown.code in reasons.JOB_DOES_NOT_FIT:
+            self.deferred[job.id] = shown  # its old run must be over first
+            return
         if old.is_over_budget and (self._supply.spend_is_unknown or not self._supply.budget.knows_grants):
-            if shown := from_comment(job.comment):
+            if shown:
                 self.reasons[job.id] = shown  # it stays until the job can be judged
             return
         new, costly = self._judged_by_budget(job, old)
@@ -127,7 +131,7 @@ class Restrictions:
         if (excluded != old.excluded or (excluded and old.may_be_edited)) and self._writes_left > 0:
             self._writes_left -= _WRITES_PER_EXCLUSION
             yield ExcludeNodes(job, excluded, old.excluded, old.excluded_by_user)
-        if not (new.spans_regions or new.is_over_budget or old.excluded):
+        if not (new.spans_regions or new.is_over_budget or old.excluded or is_requeued):
             yield JobRestricted(job.id, None)
         elif new != old:
             yield JobRestricted(job.id, new)
@@ -147,7 +151,7 @@ class Restrictions:
         if fits_somewhere:
             self._refused_on[job.user] = old.over_budget_on
             return replace(old, deferred_until=0.0), outlook.costly_nodes
-        self.deferred.add(job.id)
+        self.deferred[job.id] = outlook.reason
         return old, frozenset()
 
     def _is_next_in_line(self, job: Job) -> bool:
@@ -188,10 +192,13 @@ class Restrictions:
             yield StartJobAfter(job, _DEFERRAL, reasons.WAITS_FOR_BUDGET())
         return replace(old, deferred_until=now + _DEFERRAL)
 
-    def _release(self, job: Job, old: Restriction) -> Iterator[Decision]:
+    def _is_being_requeued(self, job: Job) -> bool:
         requeue = self._snapshot.state.jobs.requeues.get(job.id)
+        return bool(requeue and not requeue.is_settled)
+
+    def _release(self, job: Job, old: Restriction) -> Iterator[Decision]:
         # Whatever else delays the job ends that delay itself.
-        if is_delayed(self._snapshot, job) or (requeue and not requeue.is_settled):
+        if is_delayed(self._snapshot, job) or self._is_being_requeued(job):
             return
         if old.deferred_until > self._snapshot.now and not _begins_after(job, old.deferred_until):
             self._writes_left -= 1
