@@ -3,9 +3,12 @@
 import re
 import time
 
+import pytest
+
 from slurm_burst.status import read_status
 
-CLOUDS = ["aws", "gcp"]
+# Google's library takes seconds to load.
+CLOUDS = ["aws", pytest.param("gcp", marks=pytest.mark.slow)]
 NEVER_IDLE = 3600
 SHORTAGE = {"aws": "InsufficientInstanceCapacity", "gcp": "ZONE_RESOURCE_POOL_EXHAUSTED"}
 

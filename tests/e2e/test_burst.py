@@ -160,7 +160,7 @@ def test_no_secret_reaches_user_data_metadata_tags_logs_or_the_journal(site):
     site.burst("templates", "apply")
     site.start_daemon()
     site.wait_for_pass()
-    for job in [site.sbatch("true", f"--partition={cloud}") for cloud in CLOUDS]:
+    for job in [site.sbatch("true", f"--partition={cloud}") for cloud in ("aws", "gcp")]:
         site.wait_for_job(job)
     site.wait_for_zero()
     assert [path.read_bytes() for path in site.directory.glob("machines/*/**/munge.key")] == [munge_key] * 2

@@ -41,7 +41,7 @@ def test_a_job_bursts_and_its_instance_ends_while_a_read_of_50000_held_tasks_han
     assert not any("--array" in call for call in calls)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_none_of_5000_jobs_keeps_a_shortage_as_its_reason_once_it_has_ended(site):
     def showing_it():
         return site.slurm.run("squeue", "-h", "-O", "admin_comment:0").stdout.count("no-capacity")

@@ -31,7 +31,7 @@ def test_with_spot_dry_jobs_start_on_demand_without_a_requeue(site, cloud):
     site.wait_for_zero()
 
 
-@pytest.mark.parametrize(("first", "second"), [CLOUDS, CLOUDS[::-1]])
+@pytest.mark.parametrize(("first", "second"), [("aws", "gcp"), ("gcp", "aws")])
 def test_with_one_cloud_dry_or_unreachable_srun_starts_on_the_other(site, first, second):
     failing, other = site.cloud(first), site.cloud(second)
     both = resource(failing.source(), other.source())

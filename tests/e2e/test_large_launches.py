@@ -14,7 +14,7 @@ def bound_ids(site):
     return set(re.findall(r"NodeHostName=(\S+)", site.scontrol("show", "nodes"))) & set(site.ec2.machines)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_an_array_of_500_takes_a_handful_of_calls_and_every_node_is_launched(site):
     site.start(queues(q=resource(site.ec2.source(), max_nodes=500)))
     boot_nothing(site.ec2)

@@ -8,7 +8,7 @@ import pytest
 from tests.standins.ec2_account import SECURITY_GROUP
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_templates_apply_check_and_conf_lead_to_a_job_on_both_clouds(site):
     ec2, gce = site.ec2, site.gce
     sources = {

@@ -16,7 +16,7 @@ from tests.sim.grant_simulation import GrantSimulation
 from tests.sim.simulation import Simulation, violation
 
 
-@pytest.mark.parametrize("first", range(0, 100, 25))
+@pytest.mark.parametrize("first", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in (25, 50, 75))])
 def test_every_promise_holds_through_a_storm_of_faults(first):
     assert list(filter(None, map(violation, range(first, first + 25)))) == []
 
@@ -38,7 +38,7 @@ def first_violation(start=0, kind=Simulation):
     return next(filter(None, (violation(seed, kind) for seed in range(start, start + 1000))), "none")
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_it_catches_a_launch_that_is_repeated_with_a_new_token(monkeypatch):
     call = CloudCalls._launch
 
@@ -53,7 +53,7 @@ def test_it_catches_a_launch_that_is_repeated_with_a_new_token(monkeypatch):
     assert ": 3: " in first_violation()
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_it_catches_a_sweep_without_a_grace_time(monkeypatch):
     for module in (orphans, serving):
         monkeypatch.setattr(
@@ -62,7 +62,7 @@ def test_it_catches_a_sweep_without_a_grace_time(monkeypatch):
     assert ": 7: " in first_violation()
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_it_catches_an_unlisted_instance_being_taken_for_dead(monkeypatch):
     track = tracking.track
 
@@ -74,31 +74,31 @@ def test_it_catches_an_unlisted_instance_being_taken_for_dead(monkeypatch):
     assert first_violation(start=345).split(": ")[1] in ("3", "4", "7", "8")
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_it_catches_a_budget_that_forgets_what_the_pass_has_planned(monkeypatch):
     monkeypatch.setattr(Budget, "commit", lambda budget, commitment, since=0: None)
     assert ": 8: " in first_violation()
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_it_catches_a_grant_that_forgets_its_other_jobs(monkeypatch):
     monkeypatch.setattr(supply, "commit_to_grants", lambda *arguments: None)
     assert " has spent " in first_violation(kind=GrantSimulation)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_it_catches_a_job_that_waits_though_its_grant_could_pay(monkeypatch):
     monkeypatch.setattr(Budget, "bars", lambda budget, account: reasons.NO_GRANT(account=account))
     assert " starve" in first_violation(start=1, kind=GrantSimulation)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_it_catches_a_requeue_hold_that_is_not_renewed(monkeypatch):
     monkeypatch.setattr(OldRuns, "plan", lambda old_runs: ())
     assert ": overlap: " in first_violation()
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_it_catches_an_outage_that_is_billed(monkeypatch):
     billed = billing.billed
 
