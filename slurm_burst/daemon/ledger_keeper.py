@@ -118,6 +118,8 @@ class LedgerKeeper:
             try:
                 if context.ports.journal.change(partial(self._sharing.share, now=context.now)):
                     context.ports.journal.note_merge()
+                    # A daemon that was in charge for a moment may have guessed these instances' ends.
+                    self._write(map(self._row_of, context.state.instances.records.values()))
             except JournalError:  # its next save reports that. Each try would add the same lines to the log
                 self._sharing_failed_at = context.now
 

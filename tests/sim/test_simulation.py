@@ -120,6 +120,10 @@ def test_seeds_in_which_a_node_keeps_its_old_instance_over_two_takeovers(seed):
     assert violation(seed) is None
 
 
+def test_a_takeover_that_the_primarys_daemon_never_saw_ends_no_instance_in_cost():
+    assert violation(4408) is None
+
+
 def test_a_replacement_stays_in_its_jobs_zone_when_the_clouds_clock_differs():
     assert violation(6474) is None
 
