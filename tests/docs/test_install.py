@@ -31,7 +31,7 @@ class SiteWithoutCredentials(Site):
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can be another user")
-@pytest.mark.slow
+@pytest.mark.long
 def test_from_an_existing_cluster_to_a_job_on_each_cloud_and_back():
     with SiteWithoutCredentials() as site:
         ec2, gce = site.ec2, site.gce

@@ -8,7 +8,7 @@ import pytest
 from slurm_burst.status import read_status
 
 # Google's library takes seconds to load.
-CLOUDS = ["aws", pytest.param("gcp", marks=pytest.mark.slow)]
+CLOUDS = ["aws", pytest.param("gcp", marks=pytest.mark.long)]
 NEVER_IDLE = 3600
 SHORTAGE = {"aws": "InsufficientInstanceCapacity", "gcp": "ZONE_RESOURCE_POOL_EXHAUSTED"}
 

@@ -47,7 +47,7 @@ def test_a_resource_whose_every_node_has_failed_probes_on_time(site):
 
 
 @pytest.mark.parametrize("cloud", CLOUDS)
-@pytest.mark.slow
+@pytest.mark.long
 def test_one_instance_whose_set_up_failed_is_kept_for_a_time(site, cloud):
     standin = site.cloud(cloud)
     site.start(queues(sync={"boot_failures": 2}, q=resource(standin.source(), keep_failed=10)))

@@ -26,7 +26,7 @@ from tests.harness.leftovers import processes_in
 from tests.harness.site import one_queue
 
 
-@pytest.mark.parametrize("cloud", CLOUDS)
+@pytest.mark.parametrize("cloud", ["aws", "gcp"])
 def test_sbatch_srun_and_an_array_run_and_the_fleet_returns_to_zero(site, cloud):
     standin = site.cloud(cloud)
     site.start(one_queue(standin.source(), nodes="Big_[08-11]"))

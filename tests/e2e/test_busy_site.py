@@ -16,6 +16,7 @@ exec {squeue} "$@"
 """
 
 
+@pytest.mark.slow
 def test_a_job_bursts_and_its_instance_ends_while_a_read_of_50000_held_tasks_hangs(site, tmp_path):
     for name in ("scontrol", "strigger", "scancel"):
         (tmp_path / name).symlink_to(shutil.which(name, path=PATH))

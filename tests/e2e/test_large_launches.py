@@ -24,7 +24,7 @@ def test_an_array_of_500_takes_a_handful_of_calls_and_every_node_is_launched(sit
     assert site.ec2.count("launch") <= 10
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_among_5000_nodes_those_whose_resume_did_nothing_are_launched(site):
     site.start(queues(q=resource(site.ec2.source(), max_nodes=5000)) | {"gate": False}, settings=WHOLE_ARRAYS)
     boot_nothing(site.ec2)

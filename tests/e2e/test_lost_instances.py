@@ -153,6 +153,7 @@ def test_scheduled_maintenance_drains_in_time_and_not_weeks_early(site, cloud):
     assert site.node_state(later_node) == {"IDLE", "CLOUD"}
 
 
+@pytest.mark.slow
 def test_a_suspended_job_on_a_drained_node_is_requeued_and_is_held_when_it_loses_the_next(site):
     site.start(queues(NEVER_IDLE, {"job_losses": 2}, q=resource(site.ec2.source())))
     job = submit_long_job(site)

@@ -19,6 +19,7 @@ def in_background(site, log, *arguments):
     return process, (site.directory / "log" / log).read_text
 
 
+@pytest.mark.slow
 def test_pause_holds_launches_and_recycle_replaces_a_node_after_its_job(site):
     config = one_queue(site.ec2.source(), max_nodes=1)
     config["queues"]["q"]["idle_time"] = 600
@@ -65,7 +66,7 @@ def test_pause_holds_launches_and_recycle_replaces_a_node_after_its_job(site):
 
 
 @pytest.mark.parametrize("cloud", ["aws", "gcp"])
-@pytest.mark.slow
+@pytest.mark.long
 def test_teardown_waits_for_jobs_and_leaves_nothing(site, cloud):
     standin = site.cloud(cloud)
     if cloud == "aws":
@@ -103,6 +104,7 @@ def test_teardown_waits_for_jobs_and_leaves_nothing(site, cloud):
     assert "unknown" in blind.stdout
 
 
+@pytest.mark.slow
 def test_test_node_shows_each_stage_names_the_cause_and_always_cleans_up(site):
     config = one_queue(site.ec2.source(), max_nodes=1, keep_failed=600)
     config["queues"]["q"]["idle_time"] = 600

@@ -118,6 +118,7 @@ def test_jobs_pay_by_their_gpus_and_for_the_boot_also_once_the_journal_is_lost(s
     site.wait_until(lambda: rows() == before, pause=0.5)
 
 
+@pytest.mark.slow
 def test_overlapping_resumes_never_pass_the_budget_even_across_a_kill(site):
     cloud = site.ec2
     cloud.launch_latency = 1
@@ -168,6 +169,7 @@ def test_a_job_that_the_month_cannot_pay_for_never_starts_on_a_warm_node(site):
     assert (site.directory / "long").read_text() == "ran\n" and len(site.ec2.machines) == 1
 
 
+@pytest.mark.slow
 def test_jobs_that_the_month_cannot_pay_for_make_way_and_take_a_cheaper_resource(site):
     resources = {
         "costly": resource(site.ec2.source(price_per_hour=30), nodes="a[1-2]"),

@@ -21,6 +21,7 @@ def verdict(site, subject, *words):
     return site.wait_until(told, f"why {subject} says {words}", pause=1)
 
 
+@pytest.mark.slow
 def test_why_names_a_shortage_a_quota_a_missing_permission_a_broken_image_and_a_budget_stop(site):
     cloud = site.ec2
     sources = {name: cloud.source() for name in ("quota", "denied", "broken", "dear")}
@@ -69,6 +70,7 @@ def test_why_names_a_shortage_a_quota_a_missing_permission_a_broken_image_and_a_
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="needs root to act as other users")
+@pytest.mark.slow
 def test_a_user_sees_their_own_story_and_nothing_of_others_jobs(site):
     run, burst = site.run_as, site.burst_as
 

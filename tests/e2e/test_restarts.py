@@ -46,6 +46,7 @@ def test_after_kill_9_a_launch_in_flight_is_adopted_and_not_repeated(site, cloud
     assert (len(standin.machines), site.job(job, "RestartCnt")) == (3, "0")
 
 
+@pytest.mark.slow
 def test_after_kill_9_at_each_step_of_a_nodes_life_it_has_had_one_instance_and_none_is_left(site):
     ec2 = site.ec2
     ec2.lost_replies, ec2.address_lag, ec2.ending_time = 1, 1, 1
@@ -68,6 +69,7 @@ def test_after_kill_9_at_each_step_of_a_nodes_life_it_has_had_one_instance_and_n
 
 
 @pytest.mark.parametrize("damage", ["deleted", "corrupt"])
+@pytest.mark.slow
 def test_a_damaged_journal_is_rebuilt_from_slurm_and_the_cloud(site, damage):
     site.start(queues(q=resource(site.ec2.source())))
     running = submit_long_job(site)
@@ -140,6 +142,7 @@ def test_history_is_bounded(site):
     site.wait_until(lambda: rows()[0] == 0)  # instances go by whole days
 
 
+@pytest.mark.slow
 def test_the_backups_daemon_stands_by_and_takes_over_running_and_booting_nodes(site):
     ec2 = site.ec2
     # After a takeover, 22.05 may start jobs only by backfill.

@@ -62,6 +62,7 @@ def test_a_dry_pool_is_set_aside_the_job_moves_and_the_pool_returns(site):
     assert site.srun("--constraint=dry", "printenv", "SLURMD_NODENAME").stdout.startswith("q-dry-")
 
 
+@pytest.mark.slow
 def test_a_job_waits_out_more_than_five_shortages_and_its_dependents_follow(site):
     """Slurm holds a job that it has itself requeued five times."""
     site.ec2.set_stock(0)

@@ -5,7 +5,7 @@ import pytest
 from tests.harness.site import one_queue
 
 
-@pytest.mark.parametrize("cloud", ["aws", pytest.param("gcp", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("cloud", ["aws", pytest.param("gcp", marks=pytest.mark.long)])
 def test_an_instance_is_tagged_with_its_job_only_while_that_has_it_alone(site, cloud):
     config = one_queue(site.cloud(cloud).source(), max_nodes=1, cpus=2, memory=1000)
     config["queues"]["q"]["idle_time"] = 600

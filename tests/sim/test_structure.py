@@ -93,7 +93,7 @@ def test_only_a_subjects_own_package_changes_its_state(monkeypatch):
     assert others <= {"journal/store.py", "core/moments.py"}
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_rewording_every_message_changes_no_call_to_slurm(monkeypatch):
     calls, call = [], controllers._Controller._call
 
