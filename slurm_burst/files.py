@@ -1,5 +1,6 @@
 """File writes that a reader never sees half done."""
 
+import errno
 import os
 from pathlib import Path
 
@@ -17,3 +18,17 @@ def write_atomically(path: Path, data: bytes, mode: int = 0o644, durable: bool =
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+    if durable:
+        sync_directory(path.parent)
+
+
+def sync_directory(path: Path) -> None:
+    """Makes a new, renamed or deleted name in that directory survive a power cut."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno != errno.EINVAL:  # some file systems cannot sync a directory
+            raise
+    finally:
+        os.close(descriptor)

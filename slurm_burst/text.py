@@ -4,6 +4,8 @@ import time
 
 from slurm_burst import durations
 
+UTC_TIME_FORMAT = "%Y-%m-%dT%H:%M:%SZ"
+
 
 def printable(text: str, limit: int = 600) -> str:
     """One line without control characters, for a terminal, a log or a Slurm reason."""
@@ -13,6 +15,14 @@ def printable(text: str, limit: int = 600) -> str:
 
 def clock_time(moment: float) -> str:
     return time.strftime("%b %d %H:%M:%S", time.localtime(moment))
+
+
+def utc_day(moment: float) -> str:
+    return time.strftime("%Y-%m-%d", time.gmtime(moment))
+
+
+def utc_time(moment: float) -> str:
+    return time.strftime(UTC_TIME_FORMAT, time.gmtime(moment))
 
 
 def span(seconds: float) -> str:

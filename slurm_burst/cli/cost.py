@@ -1,15 +1,13 @@
-import time
 from pathlib import Path
 
 import click
 
 from slurm_burst.cli._options import config_option
 from slurm_burst.config import light
-from slurm_burst.errors import BurstError
 from slurm_burst.journal import reader
 from slurm_burst.journal.costs import GROUPS
 from slurm_burst.reports import cost, own_cost
-from slurm_burst.reports.moments import moment
+from slurm_burst.reports.moments import period
 
 _DEFAULT_LIMIT = 20
 
@@ -57,13 +55,9 @@ def command(
     """
     if as_json and as_csv:
         raise click.UsageError("give --json or --csv, not both")
-    now = time.time()
-    end = min(now, moment(until, now, utc=True)) if until else now
-    start = moment(since or time.strftime("%Y-%m", time.gmtime(max(0, end - 1))), now, utc=True)
-    if start >= end:
-        raise BurstError("the period is empty: --since must be in the past, and before --until")
+    start, end = period(since, until, one_month=True)
     groups = [group.replace("-", "_") for group in by]
-    view = (groups, max(0, start), end, limit, apportion)
+    view = (groups, start, end, limit, apportion)
     state_dir = Path(light.state_dir(config_path))
     form: own_cost.Form = "json" if as_json else "csv" if as_csv else "table"
     if reader.is_private(state_dir):

@@ -1,4 +1,3 @@
-import time
 from collections.abc import Iterator
 from importlib.resources import files
 from pathlib import Path
@@ -8,7 +7,6 @@ import click
 from slurm_burst.cli._options import config_option
 from slurm_burst.config import light
 from slurm_burst.config.document import Document, read_file
-from slurm_burst.core.money.ledger import month_of
 from slurm_burst.errors import BurstError
 from slurm_burst.journal import reader
 from slurm_burst.journal.events import JOURNAL_NAME
@@ -16,7 +14,7 @@ from slurm_burst.journal.finished_runs import Selection
 from slurm_burst.journal.standing import why_behind, why_currencies_mix, why_incomplete
 from slurm_burst.reports.export import bigquery, focus, jobs, output
 from slurm_burst.reports.export.cursor import Cursor, open_cursor
-from slurm_burst.reports.moments import moment
+from slurm_burst.reports.moments import period
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
 _SCHEMA = Path(str(files("slurm_burst.setup") / "files" / "bigquery-schema.json"))
@@ -81,7 +79,7 @@ def command(
         if is_wrong:
             raise click.UsageError(message)
     table = None if table_name is None else bigquery.Table.parse(table_name)
-    start, end = _period(since, until, format)
+    start, end = period(since, until, one_month=format == "focus")
     state_dir, cluster = Path(light.state_dir(config_path)), _cluster(config_path)
     if path and path.resolve() in (Path(config_path).resolve(), (state_dir / JOURNAL_NAME).resolve()):
         raise BurstError(f"{path} is one of slurm-burst's own files, so it is left alone")
@@ -111,15 +109,6 @@ def command(
         finally:
             if table:  # also after a failure, since files that wait to be loaded may have filled the disk
                 bigquery.load_all(directory, table, _SCHEMA)
-
-
-def _period(since: str | None, until: str | None, format: str) -> tuple[float, float]:
-    now = time.time()
-    end = min(now, moment(until, now, utc=True)) if until else now
-    start = month_of(max(0, end - 1))[0] if format == "focus" else 0
-    if (start := max(0, moment(since, now, utc=True)) if since else start) >= end:
-        raise BurstError("the period is empty: --since must be in the past, and before --until")
-    return start, end
 
 
 def _cluster(config_path: str) -> str:

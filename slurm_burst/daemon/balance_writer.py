@@ -13,7 +13,8 @@ from slurm_burst.core.money.budget import Budget
 from slurm_burst.core.money.grants import Balance
 from slurm_burst.daemon.passes import Pass
 from slurm_burst.files import write_atomically
-from slurm_burst.reports.balance import BALANCES_NAME, utc_day
+from slurm_burst.reports.balance import BALANCES_NAME
+from slurm_burst.text import utc_day
 
 _HEARTBEAT = 60
 # Commitments change with every pass, and thousands of grants take a while to write.

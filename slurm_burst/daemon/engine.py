@@ -1,15 +1,13 @@
 """The passes: observe, plan, journal, act. It never waits, so a simulation can drive it too."""
 
 import math
-import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Literal
 
 from slurm_burst.config.model import Config
 from slurm_burst.core import events, reasons
-from slurm_burst.core.effects import RequeueJob, SetComment
-from slurm_burst.core.jobs.comments import COMMENTS_PER_PASS
+from slurm_burst.core.effects import RequeueJob
 from slurm_burst.core.moments import shifted
 from slurm_burst.core.money.ledger import CarriedSpend
 from slurm_burst.core.snapshot import Snapshot
@@ -27,6 +25,7 @@ from slurm_burst.daemon.pollers import CloudPoller
 from slurm_burst.daemon.port_probes import PortProber
 from slurm_burst.daemon.problems import internal_error
 from slurm_burst.daemon.quick_check import QuickCheck
+from slurm_burst.daemon.reviews import Reviews
 from slurm_burst.errors import BurstError
 from slurm_burst.journal import controllers
 from slurm_burst.journal.migrations import JournalError
@@ -56,6 +55,7 @@ class Engine:
         self.quick_check = QuickCheck(self.context, self.decider)
         self.grants = GrantReader(self.context)
         self._prober = PortProber(self.context)
+        self._reviews = Reviews(self.context, self.decider.reader)
         self.role: Role = "starting"
         self.last: Pass | None = None
         self.at_gate: Callable[[], Sequence[Sequence[str]]] = list  # the nodes of each job that waits there
@@ -63,15 +63,12 @@ class Engine:
         self._requests: list[tuple[requests.Request, Callable[[], None]]] = []
         self._failover: Failover | None = None
         self._controller_hosts: list[str] = []
-        self._next_pass = self._reviewed_at = self._tidied_at = self._reservations_at = -math.inf
+        self._next_pass = self._tidied_at = self._reservations_at = -math.inf
         self._last_clock_step = (0.0, 0.0)  # the time that the clock was stepped to, and by how much
         self._acted_at = self._answered_at = self.context.now
         self._was_on_standby = False
         self._knows_commitments = False  # the queue has been read since this daemon took charge or reloaded
         self._took_over_at = self._aliases_mended = 0.0
-        self._review_wanted_at = -math.inf  # a review must read the queue after that
-        self._commented: set[int] = set()  # the jobs, in the last review
-        self._reviewed_config: str | None = None  # when slurmctld had last read its config, at that review
 
     def request(self, request: requests.Request, done: Callable[[], None] = lambda: None) -> None:
         """`done` is called once a pass has taken it into account."""
@@ -88,7 +85,7 @@ class Engine:
         self._reservations_at = -math.inf
         self._knows_commitments = False
         if config.checks_jobs:
-            self._review_wanted_at = context.now
+            self._reviews.want()
         self.poller.refresh()
         context.needs_pass = True
 
@@ -155,7 +152,7 @@ class Engine:
             return self.role == "standby"
         if not self.last or self._requests or not self.poller.has_listed:
             return False
-        if self.decider.reader.is_reading or self._review_wanted_at > self._reviewed_at:
+        if self.decider.reader.is_reading or self._reviews.is_wanted:
             return False
         return passes.leaves_nothing_to_do(self.context, self.last)
 
@@ -204,17 +201,7 @@ class Engine:
         is_late = done.jobs_as_of < min(snapshot.now, snapshot.aliases_lost_at)
         if snapshot.aliases_lost_at and not is_requeueing and not is_late:
             self._aliases_mended = snapshot.aliases_lost_at
-        wants_review = passes.calls_for_review(done, self.last) and not snapshot.review_jobs
-        if snapshot.review_jobs:
-            self._reviewed_at, self._reviewed_config = done.jobs_as_of, self._config_read_at()
-            commented = {each.job.id for each in done.plan.effects if isinstance(each, SetComment)}
-            # Comments that Slurm keeps refusing are no reason to hurry.
-            wants_review = len(commented) >= COMMENTS_PER_PASS and commented != self._commented
-            self._commented = commented
-            if done.jobs_as_of == snapshot.now:
-                self._review_wanted_at = -math.inf
-        if wants_review:
-            self._review_wanted_at = snapshot.now + 0.001
+        self._reviews.note(done, self.last)
 
     def _act(self, done: Pass) -> None:
         context, errors = self.context, done.plan.errors
@@ -234,7 +221,7 @@ class Engine:
             listener(done)
         self.grants.note(done)
         reader, rest = self.decider.reader, passes.rest_after(context, done, context.now - self._acted_at)
-        if (self._review_wanted_at > self._reviewed_at or self.grants.needs_queue) and not reader.is_reading:
+        if (self._reviews.is_wanted or self.grants.needs_queue) and not reader.is_reading:
             rest = min(rest, 1)
         self._next_pass = min(context.now + rest, self.decider.next_read)
 
@@ -245,32 +232,17 @@ class Engine:
         self._read_reservations()
         now, nodes = context.now, context.ports.slurm.nodes()
         context.apply(events.NodesRead(nodes, now))
-        reconfigured = self.decider.reader.queue_is_long and self._config_read_at() != self._reviewed_config
+        reconfigured = self._reviews.has_missed_reconfigure()
+        is_review = reconfigured or self._reviews.is_due(
+            now, self.last, self._acted_at, self.grants.needs_queue
+        )
         return replace(
             Snapshot.take(now, clock_time, context.config, context.owner_tags.owner, context.state, nodes),
-            review_jobs=reconfigured or self._is_review_due(now),
+            review_jobs=is_review,
             aliases_lost_at=self._aliases_lost_at(nodes),
             at_gate=self.at_gate(),
             reconfigured=reconfigured,
         )
-
-    def _is_review_due(self, now: float) -> bool:
-        # A MinJobAge of 0 keeps jobs for ever.
-        shown = re.match(r"[1-9]\d*", self.context.ports.slurm.settings().get("MinJobAge", ""))
-        interval = passes.review_interval(
-            self.context,
-            self.last,
-            acted_since_review=self._acted_at > self._reviewed_at,
-            read_seconds=self.decider.reader.usual_seconds,
-            min_job_age=float(shown[0]) if shown else math.inf,
-        )
-        if self.grants.needs_queue:
-            interval = min(interval, 1)
-        return self._review_wanted_at > self._reviewed_at or now - self._reviewed_at >= interval
-
-    def _config_read_at(self) -> str:
-        """From 23.11, a reconfigure starts slurmctld anew. Before that, only a restart shows."""
-        return self.context.ports.slurm.settings().get("BOOT_TIME", "")
 
     def _read_reservations(self) -> None:
         context = self.context
@@ -310,7 +282,8 @@ class Engine:
         self._controller_hosts = hosts
         if not self._failover:
             self._failover = Failover(self.context, store)
-            self._knows_commitments, self._review_wanted_at = False, self.context.now
+            self._knows_commitments = False
+            self._reviews.want()
             self.grants.start_over()
             self._reservations_at = -math.inf
             self.poller.refresh()
@@ -320,8 +293,8 @@ class Engine:
         direction = "forward" if seconds > 0 else "back"
         context.log(LogEntry("clock", reasons.CLOCK_STEPPED(direction=direction, seconds=abs(seconds))))
         context.apply(events.ClockStepped(seconds))
-        self._next_pass = self._reviewed_at = self._tidied_at = self._reservations_at = -math.inf
-        self._review_wanted_at = -math.inf
+        self._next_pass = self._tidied_at = self._reservations_at = -math.inf
+        self._reviews.forget_times()
         self.decider.reader.drop()
         self.grants.start_over()
         self._acted_at, self._answered_at = self._acted_at + seconds, self._answered_at + seconds

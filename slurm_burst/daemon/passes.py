@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 from slurm_burst.core.instances.pairing import InstanceState
 from slurm_burst.core.instances.record import Lifecycle
-from slurm_burst.core.nodes.availability import may_seem_unavailable
 from slurm_burst.core.nodes.states import NodeState
 from slurm_burst.core.planner import Plan
 from slurm_burst.core.snapshot import Snapshot
@@ -16,9 +15,8 @@ from slurm_burst.slurm.types import Node
 _QUICK = 0.25
 _QUICKEST = 0.1
 _LONGEST_REST = 60
-_REVIEW_INTERVAL, _LONGEST_REVIEW_INTERVAL = 30, 300
 # With the default sync.interval of 5 s, routine reads of one kind take 1 part in 250 of the time.
-_PACE = 50
+PACE = 50
 
 
 @dataclass(frozen=True)
@@ -50,7 +48,7 @@ def rest_after(context: Context, done: Pass, calm_for: float) -> float:
     ):
         # A job starts only when a pass has seen its nodes up.
         return max(_QUICKEST, min(_QUICK, 10 * done.seconds), 2 * done.seconds)
-    requeues, paced = state.jobs.requeues.values(), _PACE * interval * done.seconds
+    requeues, paced = state.jobs.requeues.values(), PACE * interval * done.seconds
     is_waiting = state.launches.records or done.lacks_jobs or done.plan.unchecked
     is_moving = is_waiting or any(not each.is_settled for each in requeues)
     if (requeues or done.plan.blocked) and not is_moving:
@@ -66,40 +64,6 @@ def rest_after(context: Context, done: Pass, calm_for: float) -> float:
     else:
         rest, longest = calm_for, max(3 * interval, paced)
     return min(max(_QUICK, done.seconds, rest), longest, _LONGEST_REST)
-
-
-def review_interval(
-    context: Context, last: Pass | None, acted_since_review: bool, read_seconds: float, min_job_age: float
-) -> float:
-    """Seconds between the passes that read the queue, which takes `read_seconds`."""
-    interval, state = context.config.sync.interval, context.state
-    usual = min(_REVIEW_INTERVAL, 6 * interval)
-    paced = min(_PACE * interval * read_seconds, _LONGEST_REVIEW_INTERVAL)
-    has_new_runs = state.instances.records or state.money.unbooked or acted_since_review
-    if state.instances.records and context.config.checks_jobs:
-        paced = min(paced, usual)  # a job may have got past the gate
-    elif has_new_runs:
-        paced = min(paced, max(usual, 0.8 * min_job_age))  # `cost` must see a job before Slurm forgets it
-    if last and last.plan.blocked:
-        return max(interval, paced)
-    if any(each.spans_regions for each in state.jobs.restrictions.values()):
-        return usual
-    # A job that needed an admin may have been cancelled, and `status` must learn of that.
-    jobs_wait = state.jobs.restrictions or any(w.needing_admin for w in state.capacity.waiting.values())
-    if has_new_runs or jobs_wait or (last and any(map(may_seem_unavailable, last.snapshot.pairs.values()))):
-        return max(usual, paced)
-    return math.inf
-
-
-def calls_for_review(done: Pass, before: Pass | None) -> bool:
-    """Whether the jobs should be reviewed at once, since what they wait for has changed."""
-    if not before:
-        return False
-    if done.plan.blocked.keys() != before.plan.blocked.keys():
-        return True
-    return any(
-        before.snapshot.now < b.reason.retry_at <= done.snapshot.now for b in done.plan.blocked.values()
-    )
 
 
 def leaves_nothing_to_do(context: Context, done: Pass) -> bool:

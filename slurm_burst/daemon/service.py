@@ -33,8 +33,9 @@ from slurm_burst.errors import BurstError
 from slurm_burst.files import write_atomically
 from slurm_burst.gate.keeper import Gatekeeper
 from slurm_burst.hooks import spool
-from slurm_burst.journal import corrections, standing
+from slurm_burst.journal import standing
 from slurm_burst.journal.events import JOURNAL_NAME
+from slurm_burst.journal.folder import shared_directory
 from slurm_burst.journal.migrations import JournalError
 from slurm_burst.journal.store import Journal
 from slurm_burst.reports.privacy import private_data
@@ -159,7 +160,7 @@ class Service:
         if not knows_spend(done):
             return
         with suppress(SlurmError):
-            directory = corrections.directory_of(self._engine.context.ports.slurm.settings())
+            directory = shared_directory(self._engine.context.ports.slurm.settings())
             self._warner.note(self._balances.note(done, directory))
 
     def _follow_role(self) -> None:
@@ -174,7 +175,7 @@ class Service:
         ports = self._engine.context.ports
         if self._noted_journal != ports.journal.times_made:
             with suppress(SlurmError, JournalError):  # the next round tries again
-                directory = str(corrections.directory_of(ports.slurm.settings()))
+                directory = str(shared_directory(ports.slurm.settings()))
                 ports.journal.change(lambda db: standing.note_directory(db, directory))
                 self._noted_journal = ports.journal.times_made
 

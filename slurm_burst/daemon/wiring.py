@@ -2,15 +2,13 @@
 
 import ctypes
 import queue
-import sqlite3
 import threading
 import time
 import uuid
 from collections import defaultdict
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
-from pathlib import Path
 from typing import TypeVar
 
 from slurm_burst.backends.interface import Backend
@@ -21,8 +19,8 @@ from slurm_burst.daemon.context import Ports
 from slurm_burst.daemon.log import log, log_traceback
 from slurm_burst.daemon.systemd import feed_watchdog
 from slurm_burst.daemon.tcp import try_ports
-from slurm_burst.journal import consoles, corrections, migrations
-from slurm_burst.journal.events import JOURNAL_NAME
+from slurm_burst.journal import consoles, corrections, reader
+from slurm_burst.journal.folder import shared_directory
 from slurm_burst.journal.shared import SharedFiles
 from slurm_burst.journal.store import Journal
 from slurm_burst.slurm.connect import connect
@@ -100,14 +98,6 @@ class _Backends:
             return self._open[location, owner_tags]
 
 
-@contextmanager
-def _read_journal(path: Path) -> Iterator[sqlite3.Connection]:
-    with closing(migrations.open_read_only(path.absolute())) as db:
-        migrations.require_current(db, path)
-        db.execute("BEGIN")  # so that all the queries see one state of it
-        yield db
-
-
 def real_ports(
     config: Config, config_path: str, journal: Journal, runner: Threads, dry_run: bool = False
 ) -> Ports:
@@ -116,8 +106,8 @@ def real_ports(
         backend=_Backends(),
         shared=lambda settings: SharedFiles(settings, config.state_dir, read_only=dry_run),
         journal=journal,
-        read_journal=partial(_read_journal, config.state_dir / JOURNAL_NAME),
-        read_corrections=lambda settings: corrections.read(corrections.directory_of(settings)),
+        read_journal=partial(reader.reading, config.state_dir.absolute()),
+        read_corrections=lambda settings: corrections.read(shared_directory(settings)),
         runner=runner,
         clock=time.time,
         steady_clock=time.monotonic,

@@ -7,9 +7,10 @@ only ever added.
 import fcntl
 import json
 import os
-from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
+
+from slurm_burst.files import sync_directory
 
 FILE_NAME = "corrections.jsonl"
 _TOO_LARGE = 1e13  # for an amount or a time
@@ -25,11 +26,6 @@ class Correction(NamedTuple):
     note: str
     made_by: str
     made_at: float = 0.0
-
-
-def directory_of(settings: Mapping[str, str]) -> Path:
-    """StateSaveLocation/slurm-burst, given Slurm's settings."""
-    return Path(settings["StateSaveLocation"]) / "slurm-burst"
 
 
 def read(directory: Path) -> list[Correction]:
@@ -62,11 +58,7 @@ def add(directory: Path, correction: Correction) -> None:
         file.write(json.dumps(correction._asdict()).encode() + b"\n")
         file.flush()
         os.fsync(descriptor)
-    parent = os.open(directory, os.O_RDONLY)
-    try:
-        os.fsync(parent)
-    finally:
-        os.close(parent)
+    sync_directory(directory)
 
 
 def _parse(line: bytes) -> Correction | None:

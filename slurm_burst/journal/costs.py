@@ -3,7 +3,6 @@
 import heapq
 import math
 import sqlite3
-import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache, cached_property
@@ -12,6 +11,7 @@ from typing import Any
 from slurm_burst.journal import books
 from slurm_burst.journal.allocations import NO_USER
 from slurm_burst.journal.split import DAY, HOUR, Amount, Item, JobKey, Origin, split
+from slurm_burst.text import utc_day
 
 GROUPS = ("account", "user", "job", "day", *Origin._fields)
 # A further group, whose value is None for what is charged to no job.
@@ -216,9 +216,7 @@ def _loose_label(group: str, day: float, item: Item) -> str | None:
     return _date(day) if group == "day" else getattr(item.origin, group)
 
 
-@cache
-def _date(day: float) -> str:
-    return time.strftime("%Y-%m-%d", time.gmtime(day))
+_date = cache(utc_day)
 
 
 def describe_job(db: sqlite3.Connection, job: JobKey) -> tuple[str, str, str]:

@@ -1,12 +1,17 @@
-"""The files of one directory, as the shared history uses them."""
+"""The directory that a pair of controllers shares, and its files as the shared history uses them."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Protocol
 
 from slurm_burst.files import write_atomically
+
+
+def shared_directory(settings: Mapping[str, str]) -> Path:
+    """StateSaveLocation/slurm-burst, given Slurm's settings."""
+    return Path(settings["StateSaveLocation"]) / "slurm-burst"
 
 
 class Folder(Protocol):

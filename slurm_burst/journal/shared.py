@@ -23,8 +23,8 @@ from slurm_burst.backends.types import Location
 from slurm_burst.core.money.ledger import CarriedSpend
 from slurm_burst.errors import BurstError
 from slurm_burst.files import write_atomically
-from slurm_burst.journal import controllers, corrections
-from slurm_burst.journal.folder import DiskFolder, Folder, MemoryFolder
+from slurm_burst.journal import controllers
+from slurm_burst.journal.folder import DiskFolder, Folder, MemoryFolder, shared_directory
 from slurm_burst.journal.lifetimes import InstanceRow
 from slurm_burst.journal.records import StoredLocation, convert
 
@@ -123,7 +123,7 @@ class SharedFiles:
     """The shared state as files in StateSaveLocation/slurm-burst."""
 
     def __init__(self, settings: Mapping[str, str], state_dir: Path, read_only: bool = False) -> None:
-        self._directory = corrections.directory_of(settings)
+        self._directory = shared_directory(settings)
         self._read_only = read_only
         self._ledger_end: tuple[Path, int] | None = None  # after the last write
         self._written_prices: dict[str, str] = {}  # the `earlier_prices` in that file, by running instance

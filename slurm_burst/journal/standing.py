@@ -11,7 +11,7 @@ from itertools import pairwise
 from pathlib import Path
 
 from slurm_burst.journal import books
-from slurm_burst.text import printable
+from slurm_burst.text import printable, utc_day
 
 
 def note_directory(db: sqlite3.Connection, directory: str) -> None:
@@ -23,7 +23,7 @@ def why_incomplete(db: sqlite3.Connection, start: float, end: float) -> str:
     """Why costs of that period are missing."""
     reasons = [why_behind(db)]
     if books.has_pruned(db, start, end):
-        day = time.strftime("%Y-%m-%d", time.gmtime(books.pruned_before(db)))
+        day = utc_day(books.pruned_before(db))
         reasons.append(f"costs from before {day} are older than `sync.history`, and have been deleted")
     return "; ".join(filter(None, reasons))
 

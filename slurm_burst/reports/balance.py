@@ -15,7 +15,7 @@ from slurm_burst.journal import corrections
 from slurm_burst.reports.daemon_client import ask_for_report
 from slurm_burst.reports.privacy import is_admin
 from slurm_burst.reports.table import table
-from slurm_burst.text import clock_time, counted, printable, span
+from slurm_burst.text import clock_time, counted, printable, span, utc_day
 
 BALANCES_NAME = "balances.json"
 NOT_KNOWN = (
@@ -68,10 +68,6 @@ def with_corrections(
         "corrections": [each._asdict() for each in found if is_shown(each.account)],
         "problems": [f"line {line} of {path} is torn or damaged, and does not count" for line in damaged[:5]],
     }
-
-
-def utc_day(moment: float) -> str:
-    return time.strftime("%Y-%m-%d", time.gmtime(moment))
 
 
 def render(document: dict[str, Any]) -> str:

@@ -13,9 +13,9 @@ from slurm_burst.config.model import Config
 from slurm_burst.core.money.grants import grants_for, period_of
 from slurm_burst.errors import BurstError
 from slurm_burst.journal import corrections
-from slurm_burst.reports.balance import utc_day
+from slurm_burst.journal.folder import shared_directory
 from slurm_burst.reports.controls import Controls, admin_name
-from slurm_burst.text import printable
+from slurm_burst.text import printable, utc_day
 
 _LONGEST_NOTE = 500
 
@@ -33,7 +33,7 @@ def correct(config_path: str, account: str, amount: float, note: str, day: date 
         raise BurstError(f"{day} is in the future")
     _require_grant(config, dict(controls.slurm.account_parents()), account, at)
     made = corrections.Correction(uuid.uuid4().hex, at, account, amount, printable(note), admin_name(), now)
-    directory = corrections.directory_of(controls.slurm.settings())
+    directory = shared_directory(controls.slurm.settings())
     try:
         with _acting_as(controls.state_dir.stat().st_uid):
             corrections.add(directory, made)

@@ -4,7 +4,6 @@ import csv
 import io
 import json
 import sqlite3
-import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -16,7 +15,7 @@ from slurm_burst.journal.costs import GROUPS, HAS_JOB, Period, Sums, describe_jo
 from slurm_burst.journal.split import HOUR, PARTS, Amount
 from slurm_burst.journal.standing import why_currencies_mix, why_incomplete
 from slurm_burst.reports.table import table
-from slurm_burst.text import printable
+from slurm_burst.text import printable, utc_time
 
 NOTE = "Compute-only estimates: instance time x hourly price, without disks, network, licences or discounts."
 NO_JOB, OTHER_JOBS, NONE, TOTAL = "(no job)", "(other jobs)", "(none)", "(total)"
@@ -149,10 +148,6 @@ def money(amount: Amount, digits: int = 2) -> str:
     return f"{known} + unknown" if amount.seconds - amount.unpriced > _ROUNDING_ERROR else "unknown"
 
 
-def _timestamp(moment: float) -> str:
-    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(moment))
-
-
 def as_table(report: Report) -> str:
     rows = _rounded(report, 2)
     header = [
@@ -169,7 +164,7 @@ def as_table(report: Report) -> str:
         ]
         for row in rows
     ]
-    lines = [f"From {_timestamp(report.start)} to {_timestamp(report.end)}", ""]
+    lines = [f"From {utc_time(report.start)} to {utc_time(report.end)}", ""]
     lines += table([title.upper() for title in header], cells, range(len(report.columns), len(header)))
     lines += ["", NOTE]
     if report.is_apportioned:
@@ -196,8 +191,8 @@ def as_json(report: Report) -> str:
         "note": NOTE,
         "currency": report.currency,
         "apportioned": report.is_apportioned,
-        "since": _timestamp(report.start),
-        "until": _timestamp(report.end),
+        "since": utc_time(report.start),
+        "until": utc_time(report.end),
         "rows": [dict(zip(report.columns, row.labels, strict=True)) | _figures(row) for row in rows],
         "total": _figures(total),
     }

@@ -1,9 +1,11 @@
 """Times as an admin types them."""
 
 import re
+import time
 from datetime import datetime, timezone
 
 from slurm_burst import durations
+from slurm_burst.core.money.ledger import month_of
 from slurm_burst.errors import BurstError
 
 
@@ -20,3 +22,18 @@ def moment(text: str, now: float, utc: bool) -> float:
     except (ValueError, OverflowError) as error:
         forms = "2027-03, 2027-03-14, 2027-03-14T09:30 or 12h"
         raise BurstError(f"{text[:60]!r} is not a time; write it like {forms}") from error
+
+
+def period(since: str | None, until: str | None, one_month: bool) -> tuple[float, float]:
+    """The start and the end that --since and --until name, in UTC.
+
+    Without --since it starts at the beginning of time, or with `one_month` in the month of its end.
+    """
+    now = time.time()
+    end = min(now, moment(until, now, utc=True)) if until else now
+    start = month_of(max(0, end - 1))[0] if one_month else 0
+    if since:
+        start = max(0, moment(since, now, utc=True))
+    if start >= end:
+        raise BurstError("the period is empty: --since must be in the past, and before --until")
+    return start, end

@@ -1,4 +1,4 @@
-"""How the export writes times, and CSV as RFC 4180 defines it."""
+"""How the export writes CSV, as RFC 4180 defines it."""
 
 import re
 from collections.abc import Iterable
@@ -6,7 +6,6 @@ from functools import lru_cache
 
 from slurm_burst.reports.cost import escape_formula
 
-TIME_FORMAT = "%Y-%m-%dT%H:%M:%SZ"
 _PLAIN = re.compile(r"\w[\w.-]{0,99}", re.ASCII)
 
 

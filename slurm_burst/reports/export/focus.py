@@ -5,7 +5,6 @@ accounts are its sub-accounts. The amounts are the sums that `cost --apportion` 
 """
 
 import sqlite3
-import time
 from collections.abc import Iterator
 from itertools import chain
 
@@ -13,7 +12,8 @@ from slurm_burst.core.money.ledger import month_of
 from slurm_burst.journal import books
 from slurm_burst.journal.costs import Period
 from slurm_burst.journal.split import DAY, HOUR, Origin
-from slurm_burst.reports.export.cells import TIME_FORMAT, as_cell, line
+from slurm_burst.reports.export.cells import as_cell, line
+from slurm_burst.text import utc_time
 
 _DESCRIPTIONS = {
     "jobs": "Compute-only estimate: instances that ran jobs",
@@ -45,7 +45,7 @@ def _rows(db: sqlite3.Connection, cluster: str, start: int, end: int) -> Iterato
     always = (*[as_cell(cluster)] * 5, *service, "Usage", "", "Usage-Based")
     for day in range(start // DAY * DAY, end, DAY):
         since, until = max(start, day), min(end, day + DAY)
-        times = [time.strftime(TIME_FORMAT, time.gmtime(each)) for each in (*month_of(day), since, until)]
+        times = [utc_time(each) for each in (*month_of(day), since, until)]
         sums = Period(db, since, until, apportion=True).by("account", "user", *Origin._fields)
         for (labels, part), amount in sums.items():
             if not amount.seconds:

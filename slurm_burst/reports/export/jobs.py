@@ -9,8 +9,9 @@ from typing import Any
 
 from slurm_burst.journal import books
 from slurm_burst.journal.finished_runs import INSTANCE_FIELDS, Selection, finished_runs
-from slurm_burst.reports.export.cells import TIME_FORMAT, as_cell, as_text, line, quoted
+from slurm_burst.reports.export.cells import as_cell, as_text, line, quoted
 from slurm_burst.reports.export.cursor import Cursor
+from slurm_burst.text import UTC_TIME_FORMAT
 
 _FREE_TEXT = ("name", "user", "account", "partition", "qos")
 _MAY_HOLD_COMMAS = ("id", "cluster", "nodes", "tres")
@@ -26,7 +27,7 @@ _FIELDS = {
     **{name: f"nullif(\"{name}\", '')" for name in _FREE_TEXT},
     "state": "state",
     "exit_code": "nullif(exit_code, '')",
-    **{name: f"strftime('{TIME_FORMAT}', {name}, 'unixepoch')" for name in _TIMES},
+    **{name: f"strftime('{UTC_TIME_FORMAT}', {name}, 'unixepoch')" for name in _TIMES},
     "elapsed_seconds": "coalesce(CAST(ended_at - started_at AS INTEGER), 0)",
     "nodes": "nodes",
     "tres": "nullif(tres, '')",

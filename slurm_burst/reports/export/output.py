@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from slurm_burst.errors import BurstError
+from slurm_burst.files import sync_directory
 
 
 def to_standard_output(lines: Iterable[str]) -> None:
@@ -62,7 +63,7 @@ def write_draft(draft: Path, lines: Iterable[str]) -> None:
             file.writelines(lines)
             file.flush()
             os.fsync(descriptor)
-        _sync(draft.parent)
+        sync_directory(draft.parent)
     except BaseException:
         draft.unlink()
         raise
@@ -70,12 +71,4 @@ def write_draft(draft: Path, lines: Iterable[str]) -> None:
 
 def publish(draft: Path, path: Path) -> None:
     draft.replace(path)
-    _sync(path.parent)
-
-
-def _sync(directory: Path) -> None:
-    descriptor = os.open(directory, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+    sync_directory(path.parent)

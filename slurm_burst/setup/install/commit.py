@@ -12,6 +12,7 @@ from difflib import unified_diff
 from pathlib import Path
 
 from slurm_burst.errors import BurstError
+from slurm_burst.files import sync_directory
 from slurm_burst.setup.conf_files import encode, read_text
 
 BACKUPS = "slurm-burst-backups"
@@ -99,11 +100,7 @@ def _move(draft: Path | None, path: Path) -> None:
     else:
         path.unlink()
     # After a power cut, no later change may be on disk without this one.
-    directory = os.open(path.parent, os.O_RDONLY)
-    try:
-        os.fsync(directory)
-    finally:
-        os.close(directory)
+    sync_directory(path.parent)
 
 
 def _restore(path: Path, old: Path | None, inode: int | None, backup: Path | None) -> None:
