@@ -58,3 +58,15 @@ def test_nothing_above_the_backends_names_a_cloud():
             words += [getattr(node, field) for field in ("id", "attr", "name") if getattr(node, field, None)]
         found += [f"{path.name}: {word}" for word in words if naming.search(str(word))]
     assert found == []
+
+
+def test_the_compute_engine_backend_loads_only_the_clients_that_are_asked_for():
+    script = """
+import sys, slurm_burst.backends.gce.backend
+print(*(name for name in sys.modules if name.endswith(".client") and "compute_v1" in name))
+from google.cloud.compute_v1 import Disk, DisksClient
+print(Disk(name="boot").name, DisksClient.DEFAULT_ENDPOINT)
+"""
+    loaded, asked_for = subprocess.check_output([sys.executable, "-c", script], text=True).splitlines()
+    assert len(loaded.split()) < 10
+    assert asked_for == "boot compute.googleapis.com"

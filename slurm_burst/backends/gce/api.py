@@ -11,11 +11,11 @@ from google.api_core.exceptions import from_http_response
 from google.api_core.timeout import ConstantTimeout
 from google.auth.exceptions import RefreshError
 from google.auth.transport.requests import AuthorizedSession
-from google.cloud import compute_v1
 from google.protobuf.json_format import MessageToDict, ParseDict, ParseError
 
 from slurm_burst.backends.gce import credentials
 from slurm_burst.backends.gce.errors import has_status, refusals_of, translated
+from slurm_burst.backends.gce.library import compute_v1
 from slurm_burst.backends.gce.names import last_part
 from slurm_burst.backends.types import Cause, CloudError, Location
 

@@ -16,6 +16,7 @@ from slurm_burst.slurm.types import Job
 
 CLUSTER = ""  # the scope of the whole cluster; any other is a queue's name
 _ROUNDING = 1e-9
+_NO_LIMITS = Limits()
 
 
 def limits_of(config: Config) -> dict[str, Limits]:
@@ -85,7 +86,7 @@ class Budget:
 
     def __init__(self, now: float, config: Config, spent: Mapping[str, float], money: Money) -> None:
         self._now, self._config, self._money = now, config, money
-        self._limits = {scope: each for scope, each in limits_of(config).items() if each != Limits()}
+        self._limits = {scope: each for scope, each in limits_of(config).items() if each != _NO_LIMITS}
         self._month = month_of(now)
         self._next_month = month_of(self._month[1])
         self.spent = spent  # this month, by queue

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta, timezone
+from functools import lru_cache
 from typing import NamedTuple
 
 _DAY = 86400
@@ -12,9 +13,12 @@ _DAY = 86400
 
 def month_of(now: float) -> tuple[float, float]:
     """The start and the end of the calendar month, in UTC."""
-    start = datetime.fromtimestamp(now, timezone.utc).replace(
-        day=1, hour=0, minute=0, second=0, microsecond=0
-    )
+    return _month_of_day(now // _DAY)
+
+
+@lru_cache(maxsize=64)  # each pass asks several times
+def _month_of_day(day: float) -> tuple[float, float]:
+    start = datetime.fromtimestamp(day * _DAY, timezone.utc).replace(day=1)
     return start.timestamp(), (start + timedelta(days=32)).replace(day=1).timestamp()
 
 
