@@ -21,7 +21,7 @@ WAITING = {
 # Our shortest waits need more: a tenth of a second shows in them, and so does a rare stall of Slurm's.
 OUR_SAMPLES = {"dry": 23, "down": 23, "start": 23}
 # Ours are short enough for Slurm's 3 s scheduling delay to show.
-BURST_SAMPLES = {"aws": 7, "gcp": 7, "parallelcluster": 3, "parallelcluster-stock": 3}
+BURST_SAMPLES = {"aws": 11, "gcp": 11, "parallelcluster": 3, "parallelcluster-stock": 3}
 
 
 def _phases(count):

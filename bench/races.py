@@ -65,6 +65,8 @@ def burst(side, phase):
         site.boot_in(None)
         # Only with its stock settings does a loop longer than 3 s come into this race.
         time.sleep(3 + phase * (31 if side.endswith("stock") else 3))
+        # The sbatch calls wait 3 s longer if they straddle a whole second. Each run does so equally often.
+        _wait_for_fraction(5 * phase % 1)
         began = time.time()
         site.submit_evenly(layout, jobs=50)
         site.wait_for_addresses(1000)
