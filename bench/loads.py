@@ -21,6 +21,7 @@ from tests.harness import offline
 IDLE_SETTLE, IDLE_WINDOW = 60, 60
 # Calls a second: EC2's refill for each Describe action, and Compute Engine's 1,500 a minute.
 READ_QUOTAS = {"aws": 20, "gcp": 25}
+_TAG_WRITES = ("CreateTags", "instances.setLabels")  # these have quotas of their own
 _REGISTERED = "Arch=x86_64 Version=26.05 OS=Linux 6.1.0-37-cloud-amd64 #1 SMP PREEMPT_DYNAMIC CPULoad=$$"
 # Once the file `up` exists, these stand in for every slurmd: booting nodes read as registered, and their jobs
 # as running. Every node's line changes at every read, which is the worst case for the daemon's parser.
@@ -177,7 +178,7 @@ def _routine(site, reads):
     pid, calls = site.daemons[0].pid, site.standin.calls
 
     def listings():
-        times = [call.at for call in calls if call.kind == "list"]
+        times = [call.at for call in calls if call.kind == "list" and not call.by_id]
         return sum(later - earlier > 4 for earlier, later in pairwise(times))
 
     def at_listing(number):
@@ -185,7 +186,7 @@ def _routine(site, reads):
         passing = usage.main_thread_cpu(pid)
         return Counter(
             at=time.time(),
-            calls=len(calls),
+            calls=sum(call.action not in _TAG_WRITES for call in calls),
             passes=reads.stat().st_size,
             passing=passing + usage.children_cpu(pid),
             reading=usage.own_cpu(pid) - passing,

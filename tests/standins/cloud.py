@@ -43,6 +43,7 @@ class Call:
     at: float
     action: str  # the cloud's name for it
     kind: str  # launch, list, terminate or other
+    by_id: bool = False  # it lists only the instances that it names
 
 
 class StandIn:
@@ -113,8 +114,8 @@ class StandIn:
 
     # For the clouds.
 
-    def record(self, action, kind):
-        self.calls.append(Call(time.time(), action, kind))
+    def record(self, action, kind, by_id=False):
+        self.calls.append(Call(time.time(), action, kind, by_id))
         time.sleep(self.launch_latency if kind == "launch" else self.call_latency)
 
     def room(self, type, zone, capacity, planned=()):

@@ -103,7 +103,8 @@ class Ec2StandIn(StandIn):
         kind, is_dry_run = _KINDS.get(action, "other"), parameters.get("DryRun")
         admitted = self.take(action)
         self.requests.append((action, parameters))
-        self.record(action, "other" if is_dry_run else kind)
+        by_id = any(each.get("Name") == "instance-id" for each in parameters.get("Filters", ()))
+        self.record(action, "other" if is_dry_run else kind, by_id)
         try:
             if not admitted:
                 raise Refused("RequestLimitExceeded", "Request limit exceeded.", 503)
