@@ -138,7 +138,7 @@ JOB_OVER_BUDGET = Code(
 )
 NO_JOB_FITS_BUDGET = Code(
     "no-job-fits-budget",
-    "the budget of {limit:amount} per month for {scope} is spent or committed to other jobs",
+    "the budget of {limit:amount} per month for {scope} has too little left for its nodes",
     "limit scope",
     "it starts if other jobs end early, next month, or when an admin raises budget.per_month",
 )
@@ -178,8 +178,8 @@ JOB_OUTLASTS_GRANT = Code(
 )
 NO_JOB_FITS_GRANT = Code(
     "no-job-fits-grant",
-    "the grant{limit:of} for {account:account} is spent or committed to other jobs",
-    advice=f"it starts if the account's other jobs end early, or the grant is renewed; {_SEE_BALANCE}",
+    "the grant{limit:of} for {account:account} has too little left for its nodes",
+    advice=f"it starts if the account's other jobs end early, or the grant is raised or renewed; {_SEE_BALANCE}",
 )
 GRANT_SPENT = Code("grant-spent", "the grant that pays for its idle time is spent or committed")
 ACCOUNTS_UNREAD = Code(
@@ -464,8 +464,10 @@ HOLD_RENEWED = Code("hold-renewed", "its requeue hold is renewed: it may still b
 HOLD_LIFTED = Code("hold-lifted", "nothing runs its old copy, so Slurm's requeue hold is lifted")
 HOLD_EXPIRED = Code("hold-expired", "its old instance has not halted in time, and may still be running it")
 MAY_MOVE = Code("may-move", "another resource may serve it")
-WAITS_FOR_BUDGET = Code("waits-for-budget", "it is deferred until it fits the monthly budget")
-NO_LONGER_WAITS_FOR_BUDGET = Code("no-longer-waits-for-budget", "it is no longer deferred for the budget")
+WAITS_FOR_BUDGET = Code("waits-for-budget", "it is deferred until its budgets and grants allow it")
+NO_LONGER_WAITS_FOR_BUDGET = Code(
+    "no-longer-waits-for-budget", "it is no longer deferred for a budget or grant"
+)
 WAITS_FOR_RETRY = Code("waits-for-retry", "it waits for the next try")
 DELAYED_AFTER_LOSSES = Code(
     "delayed-after-losses",

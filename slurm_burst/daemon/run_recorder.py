@@ -2,7 +2,7 @@
 
 import math
 import sqlite3
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from contextlib import suppress
 from functools import partial
 
@@ -10,6 +10,7 @@ from slurm_burst.core.jobs.budget_check import is_kept_off
 from slurm_burst.daemon.context import Context
 from slurm_burst.daemon.passes import Pass
 from slurm_burst.journal import books, runs
+from slurm_burst.journal.migrations import JournalError
 from slurm_burst.slurm.types import Job, Node, SlurmError
 
 _SETTLE_INTERVAL = 4
@@ -52,7 +53,7 @@ class RunRecorder:
         new = {
             id: job
             for id, job in jobs.items()
-            if job.state == "CONFIGURING" and id not in self._known and self._is_to_record(job, our_nodes)
+            if job.state == "CONFIGURING" and id not in self._known and self._is_to_record(job, our_nodes, ())
         }
         if new:
             self._known |= new
@@ -71,7 +72,8 @@ class RunRecorder:
 
     def _note_queue(self, jobs: Mapping[int, Job], our_nodes: Mapping[str, Node], now: float) -> None:
         known, first = self._known or {}, self._known is None
-        ours = {id: job for id, job in jobs.items() if self._is_to_record(job, our_nodes)}
+        recorded = self._open_in_journal() if first else known
+        ours = {id: job for id, job in jobs.items() if self._is_to_record(job, our_nodes, recorded)}
         record = self._recording([job for id, job in ours.items() if known.get(id) != job], our_nodes)
         # What was open when the last daemon stopped is in the journal only.
         left = jobs.keys() if first else {id for id, job in known.items() if ours.get(id) != job}
@@ -91,10 +93,14 @@ class RunRecorder:
 
         self._context.ports.journal.write(write)
 
-    def _is_to_record(self, job: Job, our_nodes: Mapping[str, Node]) -> bool:
+    def _open_in_journal(self) -> set[int]:
+        with suppress(JournalError):  # its next save reports that
+            return set(self._context.ports.journal.query(runs.open_jobs))
+        return set()
+
+    def _is_to_record(self, job: Job, our_nodes: Mapping[str, Node], recorded: Container[int]) -> bool:
         """A refused job would count as its node's last, and pay for the idle time that follows."""
         if not runs.shows_a_run(job) or our_nodes.keys().isdisjoint(job.nodes):
             return False
-        # A run that may be in the journal already must be followed to its end.
-        may_be_recorded = self._known is None or job.id in self._known
-        return may_be_recorded or not is_kept_off(self._context.config, self._context.state.jobs, job)
+        # A run that is in the journal already must be followed to its end.
+        return job.id in recorded or not is_kept_off(self._context.config, self._context.state.jobs, job)

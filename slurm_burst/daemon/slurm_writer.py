@@ -40,9 +40,12 @@ class SlurmWriter:
         self._deadline = context.now + _FRESH_FOR
         self._is_unreachable = False
         self._cancelled: set[int] = set()
+        self._deferred: set[int] = set()
 
     def write(self, wanted: Sequence[effects.SlurmEffect]) -> None:
         self._cancelled = {effect.job.id for effect in wanted if isinstance(effect, effects.CancelJob)}
+        delays = (effect for effect in wanted if isinstance(effect, effects.StartJobAfter))
+        self._deferred = {each.job.id for each in delays if each.reason.code == reasons.WAITS_FOR_BUDGET}
         steps = _grouped(wanted, self._step_for)
         for position, write in sorted(steps, key=lambda step: step[0]):
             write(steps[position, write])
@@ -52,8 +55,10 @@ class SlurmWriter:
         match effect:
             case effects.SetComment():
                 # Slurm takes no comment once a job has ended, as an srun or salloc does with its node.
-                is_ending = not effect.job.batch or effect.job.id in self._cancelled
-                return 0 if is_ending else 100, self._set_comments
+                if not effect.job.batch or effect.job.id in self._cancelled:
+                    return 0, self._set_comments
+                # A daemon without this journal knows a deferral as ours only by its comment.
+                return 78 if effect.job.id in self._deferred else 100, self._set_comments
             case effects.AllowRequeue():
                 return 10 if effect.allowed else 50, self._allow_requeue
             case effects.Unbind() | effects.PromptSlurm():

@@ -20,6 +20,7 @@ class Promises:
     def __init__(self, simulation):
         self.sim, self.slurm = simulation, simulation.slurm
         self.admin_reasons = {}  # by node
+        self.failed_by_node_script = set()  # the jobs that had a node at the moment when it shut down
         self._needed_at = {}
 
     def terminating(self, machine):
@@ -99,7 +100,9 @@ class Promises:
         for job in self.slurm.job.values():
             # With no daemon there, Slurm's ResumeTimeout ends a --no-requeue job.
             if job.state == "NODE_FAIL" and not job.ran and self.sim.helpless_at < job.started_at:
-                raise Violation(f"job {job.id} has failed without ever starting")
+                require(
+                    job.id in self.failed_by_node_script, f"job {job.id} has failed without ever starting"
+                )
 
     def _is_stopped_by_breaker(self, node):
         breakers = self.sim.engine.context.state.capacity.breakers if self.sim.engine else {}

@@ -260,6 +260,7 @@ class Simulation:
             node = self.slurm.node.get(machine.node)
             steps = any(job.state == "RUNNING" and machine in job.machines for job in self.slurm.job.values())
             if steps and node.name not in self.promises.admin_reasons:
+                self.promises.failed_by_node_script.update(job.id for job in node.jobs)
                 self.slurm.change_nodes([node.name], "DOWN", "slurm-burst: shutdown")
 
     # The controllers.

@@ -364,3 +364,48 @@ def test_refused_jobs_keep_no_node_up_at_the_cost_of_another_account():
         sim.slurm.cancel(job)
         sim.advance(10)
     assert (job.ran, sim.running()) == (False, [])
+
+
+@pytest.mark.parametrize("state", ["CONFIGURING", "CANCELLED"])
+def test_a_new_daemon_charges_an_idle_node_to_its_last_job_and_not_to_a_refused_one(state):
+    sim = granted({**PHYSICS, "arts": {"total": 0.1}}, nodes="a1")
+    warm_up(sim)
+    sim.stop_daemon()
+    refused = submit(sim, "arts", HOUR)
+    sim.advance(3)
+    if state == "CANCELLED":  # as the last daemon would have ended an srun
+        refused.comment = "slurm-burst: it does not fit [no-job-fits-grant]"
+        sim.slurm.cancel(refused)
+    sim.host.start_daemon()
+    sim.advance(8)
+    assert (balances(sim)["arts"].committed, balances(sim)["physics"].committed > 0.4) == (0, True)
+    sim.advance(150)
+    assert not refused.ran and not sim.running()
+    assert balances(sim)["arts"].spent == 0
+
+
+def test_a_job_keeps_its_money_while_slurm_leaves_its_node_out():
+    resources = {name: {"nodes": f"{name}1", "sources": source(price_per_hour=30)} for name in "ab"}
+    sim = cluster(queues={"q": {"idle_time": 60, "resources": resources}}, accounts=PHYSICS)
+    sim.slurm.parents = dict(PARENTS)
+    ModelGate(sim)
+    first = submit(sim, "physics", 2 * HOUR, suits="a")
+    sim.advance(40)
+    sim.troubles.append("partial reads")  # which lack the nodes of resource a
+    second = submit(sim, "physics", 2 * HOUR)
+    sim.advance(40)
+    assert (first.state, second.ran) == ("RUNNING", False)
+
+
+def test_a_deferred_job_is_released_whenever_its_daemon_lost_the_journal():
+    for effects in range(14):
+        sim = granted()
+        first = submit(sim, "physics", 2 * HOUR, cpus=1)
+        sim.advance(40)
+        second = submit(sim, "physics", 4 * HOUR, cpus=1)
+        sim.effects_until_crash = effects
+        with mock.patch.object(sim.random, "choice", return_value="lost"):
+            sim.advance(20)
+        sim.effects_until_crash, second.seconds = None, HOUR
+        sim.advance(200)
+        assert (first.state, second.state) == ("RUNNING", "RUNNING"), effects

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
 
 from slurm_burst.config.model import Resource
+from slurm_burst.core.instances.record import InstanceRecord
 from slurm_burst.core.launches.record import LaunchState
 from slurm_burst.core.money.budget import Budget, Commitment, needed_until
 from slurm_burst.core.snapshot import JobsNeeded, Snapshot
@@ -61,15 +62,25 @@ def commit_to_grants(
             budget.commit(past, since=state.money.spend.as_of)
     launches = (launch for launch in state.launches.records.values() if launch.is_awaited)
     asked = {name: launch.price or 0 for launch in launches for name in launch.nodes}
+    unread = _instances_of_unread_nodes(snapshot)
     for name, by_account in with_idle_nodes(snapshot, ends).items():
-        if not (pair := snapshot.pairs.get(name)):
+        if pair := snapshot.pairs.get(name):
+            record, resource = pair.instance, pair.resource
+        elif record := unread.get(name):
+            resource = snapshot.config.resource_of.get(name)
+        else:
             continue
-        record, resource = pair.instance, pair.resource
         price = (record.price or 0) if record else asked.get(name, launch_price(resource) if resource else 0)
         booted = bool(record and record.registered_at)
         extra = budget.time_beyond_jobs(resource, booted, name in resource.static_names) if resource else 0
         for grant, end in budget.by_grant(by_account).items():
             budget.commit(Commitment(resource.queue if resource else "", price, end + extra, grant=grant))
+
+
+def _instances_of_unread_nodes(snapshot: Snapshot) -> dict[str, InstanceRecord]:
+    """By node, for those that Slurm has left out of its answer. Their jobs may still run."""
+    records = snapshot.state.instances.records.values()
+    return {r.node: r for r in records if r.node and r.node not in snapshot.nodes and not r.is_retired}
 
 
 def with_idle_nodes(snapshot: Snapshot, ends: JobEnds) -> JobEnds:
@@ -118,20 +129,21 @@ def job_ends(snapshot: Snapshot) -> JobEnds:
     # A job may have fitted the budget while this read was out.
     doubtful = {name for (name, _), at in nodes.jobs_end_changed_at.items() if at > index.began_at}
     doubtful |= index.unsure_nodes | index.outdated_nodes
-    ends, by_job = {}, dict[int, dict[str, float]]()
+    ends = {name: known.get(name, {}) for name in _instances_of_unread_nodes(snapshot)}
     for name, node in snapshot.nodes.items():
         last = known.get(name, {}) if name in doubtful else {}
+        if node.busy and not last and name in index.unsure_nodes:
+            raise JobsNeeded
         if node.busy or name in index.active_by_node or (last and name in index.outdated_nodes):
-            if node.busy and not last and name in index.unsure_nodes:
-                raise JobsNeeded
-            for job in index.active_by_node.get(name, ()):
-                if not is_unchecked(snapshot, job):
-                    if job.id not in by_job:
-                        by_job[job.id] = ends_of(snapshot, job)
-                    last[job.account] = max(last.get(job.account, now), by_job[job.id][name])
-            if last:
-                ends[name] = last
-    return ends
+            ends[name] = last
+    by_job: dict[int, dict[str, float]] = {}
+    for name, last in ends.items():
+        for job in index.active_by_node.get(name, ()):
+            if not is_unchecked(snapshot, job):
+                if job.id not in by_job:
+                    by_job[job.id] = ends_of(snapshot, job)
+                last[job.account] = max(last.get(job.account, now), by_job[job.id][name])
+    return {name: last for name, last in ends.items() if last}
 
 
 def needs_fresh_job_ends(snapshot: Snapshot, cpus_seen: Mapping[str, int]) -> bool:

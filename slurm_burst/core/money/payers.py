@@ -10,6 +10,7 @@ from collections.abc import Iterable, Mapping
 
 from slurm_burst.core import events
 from slurm_burst.core.instances.record import InstanceRecord
+from slurm_burst.core.jobs.budget_check import is_kept_off
 from slurm_burst.core.money.ledger import Lifetime
 from slurm_burst.core.update import Update
 
@@ -43,6 +44,8 @@ def find_last_jobs(update: Update, event: events.JobsRead) -> None:
     }
     ended = (job for job in event.jobs.values() if not job.active and not idle.keys().isdisjoint(job.nodes))
     for job in sorted(ended if idle else (), key=lambda job: -job.ends_at):
+        if is_kept_off(update.config, update.state.jobs, job):
+            continue
         for record in _take(idle, job.nodes):
             if job.ends_at >= record.billed_from:
                 _begin(update, record, job.account, job.ends_at)
