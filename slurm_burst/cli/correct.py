@@ -1,3 +1,4 @@
+from contextlib import suppress
 from datetime import datetime
 
 import click
@@ -5,13 +6,19 @@ import click
 from slurm_burst.cli._options import config_option
 from slurm_burst.reports.correcting import correct
 
-_AMOUNT = click.FloatRange(0, 1e12, min_open=True)
+
+def _amount(text: str) -> float:
+    """A comma is refused, since 1,000 is one in some countries and a thousand in others."""
+    with suppress(ValueError):
+        if 0 < (amount := float(text)) <= 1e12:
+            return amount
+    raise click.BadParameter(f"{text[:60]!r} is not an amount above 0; write it like 1000 or 1000.50")
 
 
 @click.command()
 @click.argument("account")
-@click.option("--charge", type=_AMOUNT, metavar="AMOUNT", help="Add this to what the account has spent.")
-@click.option("--refund", type=_AMOUNT, metavar="AMOUNT", help="Take this off what the account has spent.")
+@click.option("--charge", type=_amount, metavar="AMOUNT", help="Add this to what the account has spent.")
+@click.option("--refund", type=_amount, metavar="AMOUNT", help="Take this off what the account has spent.")
 @click.option("--note", required=True, help="Why. The account's users see it.")
 @click.option(
     "--day",

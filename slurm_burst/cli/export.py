@@ -23,10 +23,10 @@ _SCHEMA = Path(str(files("slurm_burst.setup") / "files" / "bigquery-schema.json"
 @click.command()
 @click.option(
     "--format",
+    "chosen_format",
     type=click.Choice(["jsonl", "csv", "focus"]),
-    default="jsonl",
-    show_default=True,
-    help="Jobs as JSON Lines or CSV, or each day's charges as CSV in FOCUS 1.2.",
+    help="Jobs as JSON Lines or CSV, or each day's charges as CSV in FOCUS 1.2. Default: csv if the name of "
+    "--output ends in .csv, and otherwise jsonl.",
 )
 @click.option(
     "--since",
@@ -56,7 +56,7 @@ _SCHEMA = Path(str(files("slurm_burst.setup") / "files" / "bigquery-schema.json"
 )
 @config_option
 def command(
-    format: str,
+    chosen_format: str | None,
     since: str | None,
     until: str | None,
     path: Path | None,
@@ -69,6 +69,7 @@ def command(
 
     A job that was requeued has a record for each run. Costs are compute-only estimates, and times are in UTC.
     """
+    format = chosen_format or ("csv" if path and path.suffix.lower() == ".csv" else "jsonl")
     for is_wrong, message in (
         (cursor_path and format == "focus", "--cursor is for jobs; choose charges with --since and --until"),
         (cursor_path and path, "--output would replace earlier records; with --cursor, give --directory"),

@@ -4,9 +4,10 @@ import math
 import os
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import contextmanager
 from datetime import date, datetime, timezone
+from pathlib import Path
 
 from slurm_burst.config.load import load_config
 from slurm_burst.config.model import Config
@@ -14,6 +15,7 @@ from slurm_burst.core.money.grants import grants_for, period_of
 from slurm_burst.errors import BurstError
 from slurm_burst.journal import corrections
 from slurm_burst.journal.folder import shared_directory
+from slurm_burst.reports.balance import visible_grants
 from slurm_burst.reports.controls import Controls, admin_name
 from slurm_burst.text import printable, utc_day
 
@@ -31,7 +33,11 @@ def correct(config_path: str, account: str, amount: float, note: str, day: date 
     at = datetime(day.year, day.month, day.day, tzinfo=timezone.utc).timestamp() if day else now
     if at > now:
         raise BurstError(f"{day} is in the future")
-    _require_grant(config, dict(controls.slurm.account_parents()), account, at)
+    parents = dict(controls.slurm.account_parents())
+    _require_grant(config, parents, account, at)
+    overpaid = _spent_less_than(
+        -amount, controls.state_dir, grants_for(config, parents, account), utc_day(at)
+    )
     made = corrections.Correction(uuid.uuid4().hex, at, account, amount, printable(note), admin_name(), now)
     directory = shared_directory(controls.slurm.settings())
     try:
@@ -43,6 +49,11 @@ def correct(config_path: str, account: str, amount: float, note: str, day: date 
         ) from error
     what = f"{amount:+,.2f} {config.currency} for {printable(account)} on {utc_day(at)}"
     yield f"Recorded: {what}. The balance follows within about a minute."
+    if overpaid:
+        yield (
+            f"Warning: that is more than {printable(overpaid)} has spent, so it may now spend beyond its limit. "
+            "If you did not mean that, undo it with --charge."
+        )
     try:
         controls.order("correct", correction=made)
     except BurstError as error:
@@ -60,6 +71,15 @@ def _require_grant(config: Config, parents: dict[str, str], account: str, at: fl
         raise BurstError(f"no grant in `accounts` pays for {name}")
     if not any(start <= at < end for start, end in (period_of(grant, at) for grant in grants.values())):
         raise BurstError(f"no grant of {name} includes {utc_day(at)}; give a --day within its dates")
+
+
+def _spent_less_than(amount: float, state_dir: Path, grants: Container[str], day: str) -> str | None:
+    """One of these grants that has spent less, if the day is in its current period."""
+    for grant in visible_grants(state_dir):
+        is_current = (grant["from"] or day) <= day <= (grant["until"] or day)
+        if grant["account"] in grants and is_current and max(0, round(grant["spent"], 2)) < amount:
+            return str(grant["account"])
+    return None
 
 
 @contextmanager

@@ -73,6 +73,7 @@ def test_users_see_their_own_grants_and_an_admin_corrects_and_is_warned(site, tm
         "only root and SlurmUser"
         in site.burst_as("bin", "correct", "optics", "--refund=1", "--note=x").stderr
     )
+    assert "like 1000" in site.burst("correct", "optics", "--refund=1,000", "--note=x", check=False).stderr
     site.burst("correct", "Optics", "--charge=8.5", "--note=job 77\n\x1b[31m")
     site.burst("correct", "optics", "--refund=2", "--note=long ago", "--day=2020-01-31")
     site.wait_until(

@@ -265,6 +265,15 @@ def test_charges_follow_focus_and_say_that_they_are_estimates(cluster):
     assert cluster.rows("--format=focus") == [april]
 
 
+def test_a_file_named_csv_holds_csv_unless_a_format_is_given(cluster, tmp_path):
+    cluster.see(HOUR, job(1, "COMPLETED", "a", 1, 2))
+    path = tmp_path / "Jobs.CSV"
+    cluster.export("--output", path)
+    assert path.read_bytes().decode() == cluster.export("--format=csv")
+    cluster.export("--output", path, "--format=jsonl")
+    assert path.read_text() == cluster.export()
+
+
 def test_a_file_is_private_and_a_failed_export_leaves_the_last_one(cluster, tmp_path):
     cluster.see(HOUR, job(1, "COMPLETED", "a", 1, 2))
     path = tmp_path / "jobs.jsonl"
