@@ -71,6 +71,15 @@ class CloudPoller:
             self._poll_groups(location)
         return self._reads.next_due
 
+    def ask_for_addresses(self) -> None:
+        """Follows up on launches that have just been answered, so that the cloud can work during the pass."""
+        state = self._context.state
+        by_location = defaultdict(list)
+        for record in state.instances.records.values():
+            by_location[record.location].append(record)
+        for location, records in by_location.items():
+            self._poll_descriptions(location, records)
+
     def forget_ended(self) -> None:
         records = self._context.state.instances.records
         for key in [key for key in self._reads.finished_at if key[0] == "console" and key[1] not in records]:

@@ -113,7 +113,7 @@ class Service:
             try:
                 if self._reloading or self._config_is_behind():
                     self._reload()
-                self._threads.deliver()
+                self._deliver_answers()
                 self._listen()
                 due = engine.step()
                 self._follow_role()
@@ -140,6 +140,13 @@ class Service:
             if lock.wait(min(rest, 1 if lock.detached else _HEARTBEAT)):
                 engine.context.needs_pass = True
                 self._collect_requests()
+
+    def _deliver_answers(self) -> None:
+        engine = self._engine
+        calls_out = set(engine.context.state.launches.calling)
+        self._threads.deliver()
+        if engine.role == "active" and not calls_out <= engine.context.state.launches.calling:
+            engine.poller.ask_for_addresses()
 
     def _listen(self) -> None:
         """Neither is worth stopping for, so one that fails is a problem and is tried again."""

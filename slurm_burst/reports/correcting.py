@@ -35,9 +35,8 @@ def correct(config_path: str, account: str, amount: float, note: str, day: date 
         raise BurstError(f"{day} is in the future")
     parents = dict(controls.slurm.account_parents())
     _require_grant(config, parents, account, at)
-    overpaid = _spent_less_than(
-        -amount, controls.state_dir, grants_for(config, parents, account), utc_day(at)
-    )
+    grants = grants_for(config, parents, account)
+    overpaid = _spent_less_than(-amount, controls.state_dir, grants, utc_day(at))
     made = corrections.Correction(uuid.uuid4().hex, at, account, amount, printable(note), admin_name(), now)
     directory = shared_directory(controls.slurm.settings())
     try:
@@ -51,8 +50,8 @@ def correct(config_path: str, account: str, amount: float, note: str, day: date 
     yield f"Recorded: {what}. The balance follows within about a minute."
     if overpaid:
         yield (
-            f"Warning: that is more than {printable(overpaid)} has spent, so it may now spend beyond its limit. "
-            "If you did not mean that, undo it with --charge."
+            f"Warning: that is more than {printable(overpaid)} has spent, so it may now spend beyond its "
+            "limit. If you did not mean that, undo it with --charge."
         )
     try:
         controls.order("correct", correction=made)

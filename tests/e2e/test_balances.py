@@ -104,6 +104,9 @@ def test_users_see_their_own_grants_and_an_admin_corrects_and_is_warned(site, tm
     assert 'slurm_burst_grants_running_out{percent="80"} 1.0\n' in metrics(port)
     assert "optics" not in metrics(port)
     assert (tmp_path / "mail").read_text() == "account optics has spent 80% of its grant of 10\n"
+    refund = ("correct", "optics", "--note=x", "--refund")
+    assert "Warning" not in site.burst(*refund, "1").stdout
+    assert "Warning: that is more than optics has spent" in site.burst(*refund, "500").stdout
 
 
 def test_without_slurmdbd_a_user_sees_the_accounts_and_the_cost_of_their_own_jobs(site):
