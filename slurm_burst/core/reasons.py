@@ -179,7 +179,8 @@ JOB_OUTLASTS_GRANT = Code(
 NO_JOB_FITS_GRANT = Code(
     "no-job-fits-grant",
     "the grant{limit:of} for {account:account} has too little left for its nodes",
-    advice=f"it starts if the account's other jobs end early, or the grant is raised or renewed; {_SEE_BALANCE}",
+    advice="it starts if the account's other jobs end early, or the grant is raised or renewed; "
+    + _SEE_BALANCE,
 )
 GRANT_SPENT = Code("grant-spent", "the grant that pays for its idle time is spent or committed")
 ACCOUNTS_UNREAD = Code(

@@ -1,5 +1,6 @@
 """The daemon as a process: its loop, signals, requests and systemd."""
 
+import gc
 import signal
 import time
 from contextlib import ExitStack, closing, suppress
@@ -67,7 +68,7 @@ class Service:
 
     def __init__(self, config_path: str, lock: DaemonLock) -> None:
         self._config_path, self._lock = config_path, lock
-        self._stopping = self._reloading = False
+        self._stopping = self._reloading = self._is_heap_frozen = False
         self._noted_journal: int | None = None  # its `times_made`, once it knows the shared directory
         self._seen: set[Path] = set()
         self._last_good = lock.state_dir / LAST_GOOD_NAME
@@ -117,6 +118,7 @@ class Service:
                 self._listen()
                 due = engine.step()
                 self._follow_role()
+                self._freeze_heap_once()
                 engine.context.problems.report("daemon", None)
             except Exception as error:
                 # A restart would meet the same fault, and status should show it.
@@ -147,6 +149,12 @@ class Service:
         self._threads.deliver()
         if engine.role == "active" and not calls_out <= engine.context.state.launches.calling:
             engine.poller.ask_for_addresses()
+
+    def _freeze_heap_once(self) -> None:
+        """The SDKs' objects live for good. Each full collection would hold up a pass to go through them."""
+        if not self._is_heap_frozen and self._engine.role == "active" and self._engine.poller.has_listed:
+            self._is_heap_frozen = True
+            gc.freeze()
 
     def _listen(self) -> None:
         """Neither is worth stopping for, so one that fails is a problem and is tried again."""

@@ -6,7 +6,7 @@ has a default. Any other change needs a migration.
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
-from functools import cache
+from functools import cache, lru_cache, partial
 from typing import Any, Generic, TypeVar
 
 from pydantic import TypeAdapter
@@ -249,13 +249,18 @@ def _reasons(source: object, change: Callable[[Any], object], *names: str) -> di
 _REASONS_OF_INSTANCE = ("boot_error", "recycle_reason", "fault_reason", "retire_reason", "stuck_reason")
 
 
+# Thousands of instances share a few of these.
+_store_location = lru_cache(256)(partial(convert, kind=StoredLocation))
+_store_health = lru_cache(256)(partial(convert, kind=StoredHealth))
+
+
 def _store_instance(record: InstanceRecord) -> StoredInstance:
     return convert(
         record,
         StoredInstance,
         instance=convert(record.instance, StoredCloudInstance, status=record.instance.status.value),
-        location=convert(record.location, StoredLocation),
-        health=convert(record.health, StoredHealth),
+        location=_store_location(record.location),
+        health=_store_health(record.health),
         lifecycle=record.lifecycle.value,
         fault=record.fault.value,
         **_reasons(record, to_json, *_REASONS_OF_INSTANCE),
