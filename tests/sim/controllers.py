@@ -110,17 +110,11 @@ class _Controller:
     def jobs(self, partitions=(), also=()):
         jobs = self._call("jobs").items()
         return {
-            id: self._with_cpus(job)
-            for id, job in jobs
-            if not partitions or id in also or job.partitions[0] in partitions
+            id: job for id, job in jobs if not partitions or id in also or job.partitions[0] in partitions
         }
 
     def job_with_relatives(self, id):
-        return {key: self._with_cpus(job) for key, job in self._call("jobs").items() if key == id}
-
-    def _with_cpus(self, job):
-        model = self._sim.slurm.job[job.id]
-        return replace(job, cpus=model.cpus * model.size)
+        return self._call("jobs", id)
 
     def _call(self, name, *arguments):
         sim = self._sim

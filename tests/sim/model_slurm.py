@@ -160,7 +160,7 @@ class ModelSlurm:
             *(node.reason, node.reason_at, frozenset(), frozenset((node.partition,)), CPUS),
         )
 
-    def jobs(self):
+    def jobs(self, only=None):
         return {
             id: Job(
                 *(id, "COMPLETING" if job.leaving else job.state),
@@ -179,8 +179,10 @@ class ModelSlurm:
                 reason=self._reason(job),
                 comment=job.comment,
                 node_count=job.last_size or job.size,
+                cpus=job.cpus * job.size,
             )
             for id, job in self.job.items()
+            if only in (None, id)
         }
 
     def _reason(self, job):
