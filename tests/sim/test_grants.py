@@ -409,3 +409,18 @@ def test_a_deferred_job_is_released_whenever_its_daemon_lost_the_journal():
         sim.effects_until_crash, second.seconds = None, HOUR
         sim.advance(200)
         assert (first.state, second.state) == ("RUNNING", "RUNNING"), effects
+
+
+def test_a_new_daemon_falls_back_on_no_source_that_the_grant_cannot_pay_for():
+    sim = granted(sources=[source(capacity="spot", price_per_hour=30), source(price_per_hour=300)])
+    sim.clouds["east"].dry |= {("a", "spot"), ("b", "spot")}
+    job = submit(sim, "physics", HOUR)
+    while not sim.engine.context.state.capacity.backoffs:
+        sim.advance(0.01)
+    sim.stop_daemon()
+    sim.host.start_daemon()
+    sim.advance(20)
+    assert (job.ran, sim.clouds["east"].machines) == (False, {})
+    sim.clouds["east"].dry.clear()
+    sim.advance(1000)
+    assert [machine.price for machine in job.machines] == [30]

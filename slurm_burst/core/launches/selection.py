@@ -94,6 +94,8 @@ class SourceSelector:
     def _within_budget(self, offer: Offer, demand: Demand, until: float) -> Offer | Blocker:
         """The offer, if the budgets and grants can pay for it. It is then committed."""
         budget, commitments = self._supply.budget, []
+        if demand.jobs and not budget.knows_grants:
+            return READING_CLOUD  # a job that fitted under the last daemon may now cost more
         for pair in demand.nodes:
             resource = pair.resource
             assert resource
