@@ -66,6 +66,8 @@ import sys, slurm_burst.backends.gce.backend
 print(*(name for name in sys.modules if name.endswith(".client") and "compute_v1" in name))
 from google.cloud.compute_v1 import Disk, DisksClient
 print(Disk(name="boot").name, DisksClient.DEFAULT_ENDPOINT)
+import google.cloud.compute_v1
+assert google.cloud.compute_v1.__version__ and not hasattr(google.cloud.compute_v1, "NoSuchClient")
 """
     loaded, asked_for = subprocess.check_output([sys.executable, "-c", script], text=True).splitlines()
     assert len(loaded.split()) < 10
