@@ -16,6 +16,8 @@ from slurm_burst.slurm.types import Job, Node, SlurmError
 _SETTLE_INTERVAL = 4
 _PRUNE_INTERVAL = 3600
 
+_Run = tuple[int, float]  # a job and its submit time, which each requeue renews
+
 
 class RunRecorder:
     """Keeps the journal's runs, and its sums by the hour, up to date."""
@@ -72,20 +74,20 @@ class RunRecorder:
 
     def _note_queue(self, jobs: Mapping[int, Job], our_nodes: Mapping[str, Node], now: float) -> None:
         known, first = self._known or {}, self._known is None
-        recorded = self._open_in_journal() if first else known
+        recorded = self._open_in_journal() if first else {_run_of(job) for job in known.values()}
         ours = {id: job for id, job in jobs.items() if self._is_to_record(job, our_nodes, recorded)}
         record = self._recording([job for id, job in ours.items() if known.get(id) != job], our_nodes)
         # What was open when the last daemon stopped is in the journal only.
         left = jobs.keys() if first else {id for id, job in known.items() if ours.get(id) != job}
         submitted = {id: jobs[id].submitted_at if id in jobs else None for id in left}
         # A completing job is followed until it has ended or is submitted again.
-        followed = {id: job for id, job in jobs.items() if job.state == "COMPLETING"} if first else known
+        followed = {id: job for id, job in jobs.items() if _run_of(job) in recorded} if first else known
         self._known = ours | {
             id: job for id, job in followed.items() if id not in ours and submitted[id] == job.submitted_at
         }
 
         def write(db: sqlite3.Connection) -> None:
-            ids = runs.open_jobs(db) if first else submitted
+            ids = [id for id, _ in sorted(runs.open_runs(db))] if first else submitted
             runs.close_vanished(db, {id: submitted.get(id) for id in ids})
             record(db)
             if ours or known:
@@ -93,14 +95,20 @@ class RunRecorder:
 
         self._context.ports.journal.write(write)
 
-    def _open_in_journal(self) -> set[int]:
+    def _open_in_journal(self) -> set[_Run]:
         with suppress(JournalError):  # its next save reports that
-            return set(self._context.ports.journal.query(runs.open_jobs))
+            return self._context.ports.journal.query(runs.open_runs)
         return set()
 
-    def _is_to_record(self, job: Job, our_nodes: Mapping[str, Node], recorded: Container[int]) -> bool:
+    def _is_to_record(self, job: Job, our_nodes: Mapping[str, Node], recorded: Container[_Run]) -> bool:
         """A refused job would count as its node's last, and pay for the idle time that follows."""
         if not runs.shows_a_run(job) or our_nodes.keys().isdisjoint(job.nodes):
             return False
         # A run that is in the journal already must be followed to its end.
-        return job.id in recorded or not is_kept_off(self._context.config, self._context.state.jobs, job)
+        if _run_of(job) in recorded:
+            return True
+        return not is_kept_off(self._context.config, self._context.state.jobs, job)
+
+
+def _run_of(job: Job) -> _Run:
+    return job.id, job.submitted_at

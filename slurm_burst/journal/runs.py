@@ -105,8 +105,9 @@ def find(db: sqlite3.Connection, job: int | None, submitted_at: float | None) ->
     return RunRow(*row) if row else None
 
 
-def open_jobs(db: sqlite3.Connection) -> list[int]:
-    return [job for (job,) in db.execute("SELECT job FROM runs WHERE ended_at IS NULL")]
+def open_runs(db: sqlite3.Connection) -> set[tuple[int, float]]:
+    """Each one's job and submit time."""
+    return set(db.execute("SELECT job, submitted_at FROM runs WHERE ended_at IS NULL"))
 
 
 def note_read(db: sqlite3.Connection, now: float) -> None:

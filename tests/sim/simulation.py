@@ -82,6 +82,7 @@ class Simulation:
         self.shared = SharedInMemory(self)
         self.bill = Bill(self)
         self.clock_error = 0.0  # of the controllers' clocks
+        self._set_back_at = None
         self.corrections = []
         self.on_daemon_start = lambda host: None
         self.events = []
@@ -289,6 +290,7 @@ class Simulation:
         self.clock_error += seconds
         if self.engine and self.engine.role == "active":
             self.host.step_at = self.now
+            self._set_back_at = self.now if seconds < 0 else None
         elif seconds < 0:
             self.bill.clock_set_back_unwatched = True
 
@@ -309,6 +311,8 @@ class Simulation:
     def _crash(self):
         self.crashes += 1
         crashed = self.host
+        # It has seen the clock's step, but dies before it has saved that.
+        self.bill.clock_set_back_unwatched |= self._set_back_at == self.now
         self.stop_daemon(cleanly=False)
         fate = self.random.choice(["kept", "kept", "kept", "lost", "takeover"])
         self.say(f"fault: crash; the journal is {fate}")

@@ -366,18 +366,21 @@ def test_refused_jobs_keep_no_node_up_at_the_cost_of_another_account():
     assert (job.ran, sim.running()) == (False, [])
 
 
-@pytest.mark.parametrize("state", ["CONFIGURING", "CANCELLED"])
+@pytest.mark.parametrize("state", ["CONFIGURING", "CANCELLED", "COMPLETING"])
 def test_a_new_daemon_charges_an_idle_node_to_its_last_job_and_not_to_a_refused_one(state):
     sim = granted({**PHYSICS, "arts": {"total": 0.1}}, nodes="a1")
     warm_up(sim)
     sim.stop_daemon()
     refused = submit(sim, "arts", HOUR)
     sim.advance(3)
-    if state == "CANCELLED":  # as the last daemon would have ended an srun
+    if state != "CONFIGURING":  # as the last daemon would have ended an srun
         refused.comment = "slurm-burst: it does not fit [no-job-fits-grant]"
         sim.slurm.cancel(refused)
+    refused.leaving = [sim.slurm.node["a1"]] * (state == "COMPLETING")
     sim.host.start_daemon()
-    sim.advance(8)
+    sim.advance(3)
+    refused.leaving = []
+    sim.advance(5)
     assert (balances(sim)["arts"].committed, balances(sim)["physics"].committed > 0.4) == (0, True)
     sim.advance(150)
     assert not refused.ran and not sim.running()
@@ -424,3 +427,17 @@ def test_a_new_daemon_falls_back_on_no_source_that_the_grant_cannot_pay_for():
     sim.clouds["east"].dry.clear()
     sim.advance(1000)
     assert [machine.price for machine in job.machines] == [30]
+
+
+def test_a_requeued_job_pays_nothing_for_a_node_on_which_its_next_run_is_refused():
+    sim = granted({"physics": {"total": 33}, "arts": {"total": 1000}})
+    other, job = submit(sim, "arts", 590), submit(sim, "physics", HOUR)
+    sim.advance(620)
+    assert (other.state, job.nodes) == ("COMPLETED", ("a2",))
+    sim.slurm.requeue_hold = 0
+    sim.slurm.requeue([job])
+    sim.slurm.schedule()
+    assert job.nodes == ("a1",)
+    sim.advance(150)
+    query = "SELECT restarts FROM runs WHERE account = 'physics'"
+    assert sim.host.journal.query(lambda db: db.execute(query).fetchall()) == [(0,)]

@@ -141,8 +141,9 @@ def is_warm(snapshot: Snapshot, nodes: Sequence[str]) -> bool:
 def is_kept_off(config: Config, jobs: Jobs, job: Job) -> bool:
     """Whether the job was given nodes that it has not been allowed to use. It is not to pay for them."""
     if job.state == "CONFIGURING":
-        return config.checks_jobs and job.id not in jobs.checked
-    reason = from_comment(job.comment) if job.state == "CANCELLED" else None
+        run = jobs.checked.get(job.id)
+        return config.checks_jobs and not (run and run.restarts == job.restarts)
+    reason = from_comment(job.comment) if job.state in ("CANCELLED", "COMPLETING") else None
     return bool(reason and reason.code in reasons.JOB_DOES_NOT_FIT)
 
 
