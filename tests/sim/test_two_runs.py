@@ -97,3 +97,20 @@ def test_an_instance_that_cannot_be_terminated_holds_its_job_for_a_quarter_of_an
 )
 def test_storms_that_once_left_an_old_instance_beside_a_new_run(seed):
     assert violation(seed) is None
+
+
+def test_a_job_waits_for_an_instance_that_a_new_daemon_cannot_list_yet():
+    sim, job = running(1)
+    machines = job.machines
+    sim.clouds["east"].faults.add("outage")
+    sim.stop_daemon()
+    sim.take_over(sim.hosts[1])
+    sim.host.start_daemon()
+    sim.advance(5)
+    sim.lose(*machines, "shut down")
+    machines[0].ends_at = sim.now + SLOW
+    for _ in range(100):
+        sim.advance(1)
+        assert (job.state, job.restarts) == ("PENDING", 1)
+    sim.clouds["east"].faults.clear()
+    runs_again_soon_after(sim, job, machines, 20)

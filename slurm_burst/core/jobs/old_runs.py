@@ -56,7 +56,8 @@ class OldRuns:
 
     def plan(self) -> Iterator[Decision]:
         yield from self.note_down_instances()
-        if not self._down and not any(r.waits_for and not r.is_settled for r in self._requeues.values()):
+        is_waiting = any(r.waits_for and not r.is_settled for r in self._requeues.values())
+        if not (self._down or self._unlisted_down or is_waiting):
             return
         for job in self._snapshot.jobs.values():
             if job.batch and job.restarts and job.state in ("PENDING", "COMPLETING"):
@@ -69,6 +70,10 @@ class OldRuns:
         """Whether an instance that is being ended may still be running this requeued job."""
         records = self._snapshot.state.instances.records
         if any(id in records and self._is_awaited(records[id]) for id in self._waits_for(job)):
+            return True
+        if not set(self._waits_for(job)).isdisjoint(self._unlisted.values()):
+            return True
+        if any(self._lost_unlisted(job)):
             return True
         # A job that we took back may have had a run before that one, which no pass saw end.
         was_taken_back = job.restarts > 1 and job.id in self._snapshot.state.jobs.restrictions
@@ -100,12 +105,13 @@ class OldRuns:
         on_hold = job.state == "PENDING" and job.started_at - job.submitted_at < _LONGEST_HOLD
         if not was_seen and (not on_hold or job.id in self._requeues):
             return
-        for name, record in self._lost_nodes(job):
-            # Nothing will prove that a missing instance has halted, so the hold is left to run out.
-            if record.id not in self._waits_for(job) and record.instance.status is not Status.MISSING:
+        # Nothing will prove that a missing instance has halted, so the hold is left to run out.
+        lost = [(name, r.id) for name, r in self._lost_nodes(job) if r.instance.status is not Status.MISSING]
+        for name, id in (*lost, *self._lost_unlisted(job)):
+            if id not in self._waits_for(job):
                 code = reasons.LOST_NODE if was_seen else reasons.MAY_HAVE_LOST_NODE
                 reason = code(node=name, cause=from_slurm(self._pairs[name].node.reason))
-                yield from note_requeue(self._snapshot, job, reason, waits_for=(record.id,))
+                yield from note_requeue(self._snapshot, job, reason, waits_for=(id,))
 
     @cached_property
     def _down(self) -> dict[str, tuple[InstanceRecord, float]]:
@@ -124,6 +130,29 @@ class OldRuns:
                 ):
                     found[name] = (record, pair.node.reason_at)
         return found
+
+    @cached_property
+    def _unlisted(self) -> dict[str, str]:
+        """By node, the instance that it had under another daemon, while a cloud has yet to show it to us."""
+        state = self._snapshot.state
+        is_overdue = self._snapshot.now - state.nodes.slurm_answers_since >= _LONGEST_HOLD
+        if is_overdue or all(map(state.capacity.is_known, state.capacity.uncounted_locations)):
+            return {}
+        known = (state.instances.records, state.instances.recently_terminated)
+        return {name: id for name, id in state.instances.inherited.items() if all(id not in k for k in known)}
+
+    @cached_property
+    def _unlisted_down(self) -> list[Node]:
+        nodes = (self._pairs[name].node for name in self._unlisted if name in self._pairs)
+        return [node for node in nodes if "DOWN" in node.state]
+
+    def _lost_unlisted(self, job: Job) -> Iterator[tuple[str, str]]:
+        """As `_lost_nodes`, for the nodes whose instances are unlisted. It gives their ids."""
+        last = self._last_nodes(job)
+        for node in self._unlisted_down:
+            may_have_had_it = node.name in last if last else not node.partitions.isdisjoint(job.partitions)
+            if may_have_had_it and requeued_since(job, node.reason_at):
+                yield node.name, self._unlisted[node.name]
 
     @cached_property
     def _first_left_behind(self) -> float:
