@@ -183,6 +183,11 @@ NO_JOB_FITS_GRANT = Code(
     + _SEE_BALANCE,
 )
 GRANT_SPENT = Code("grant-spent", "the grant that pays for its idle time is spent or committed")
+GRANT_UNCHECKED = Code(
+    "grant-unchecked",
+    "its grant cannot be checked yet",
+    advice="it tries again by itself; `slurm-burst status` shows what the daemon cannot read",
+)
 ACCOUNTS_UNREAD = Code(
     "accounts-unread",
     "cannot read Slurm's accounts, so jobs of new ones wait: {error}",

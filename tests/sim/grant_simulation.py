@@ -3,6 +3,7 @@
 from random import Random
 
 from slurm_burst.config.model import Config
+from slurm_burst.setup.include import resume_timeouts
 from tests.sim.model_gate import ModelGate
 from tests.sim.promises import require
 from tests.sim.simulation import LONGEST_RECOVERY, STORM, Simulation, settings_of
@@ -27,6 +28,8 @@ class GrantSimulation(Simulation):
         grants = {name: {random.choice(kinds): limit} for name, limit in limits.items() if name}
         self.config = self._configured(grants, limits.get(CLUSTER))
         self.slurm.parents = dict(PARENTS)
+        # A job that waits for its grant to be read relies on the ResumeTimeout that `conf` writes.
+        self.slurm.resume_timeout = resume_timeouts(self.config)["q"]
         let_by = random.choice([0, 0, 0, 0.3, 1])  # 1 is a gate that is off
         self._gate = ModelGate(self, lets_by=lambda job: random.random() < let_by)
         self._spending = Spending(self, limits, PARENTS, self.config.resources["q/a"].boot_timeout, IDLE_TIME)

@@ -441,3 +441,13 @@ def test_a_requeued_job_pays_nothing_for_a_node_on_which_its_next_run_is_refused
     sim.advance(150)
     query = "SELECT restarts FROM runs WHERE account = 'physics'"
     assert sim.host.journal.query(lambda db: db.execute(query).fetchall()) == [(0,)]
+
+
+def test_a_job_that_cannot_be_requeued_survives_a_long_wait_for_the_accounts():
+    sim = granted()
+    sim.slurm.parents = None
+    job = submit(sim, "lasers", 10, requeue=False)
+    sim.advance(2 * sim.slurm.resume_timeout)
+    sim.slurm.parents = dict(PARENTS)
+    sim.advance(120)
+    assert (job.state, job.requeue) == ("COMPLETED", False)

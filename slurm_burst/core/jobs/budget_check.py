@@ -15,6 +15,7 @@ from slurm_burst.core.capacity.supply import Supply
 from slurm_burst.core.decisions import Decision, for_each
 from slurm_burst.core.events import ConfigLoaded, Event, JobEndsRead, JobsChecked, JobsFitBudget, TookCharge
 from slurm_burst.core.instances.pairing import InstanceState
+from slurm_burst.core.instances.record import REPLACEMENT_TIME
 from slurm_burst.core.jobs.costs import JobCosts
 from slurm_burst.core.jobs.index import is_unfinished
 from slurm_burst.core.jobs.record import CheckedRun, Jobs, Restriction
@@ -68,6 +69,7 @@ class BudgetCheck:
                 self._fit[job.id] = CheckedRun(job.restarts, job.time_limit)
         self.unchecked = {job.id for job in waiting}
         yield from for_each(sorted(waiting, key=lambda job: (job.started_at, job.id)), self._check)
+        yield from self._take_back_if_late([j for j in waiting if j.batch and j.id in self.lacking_grants])
         self.unchecked -= self._taken_back.ids
         if self._fit != known:
             yield from (JobsFitBudget(self._fit), JobEndsRead(self._supply.job_ends))
@@ -85,6 +87,21 @@ class BudgetCheck:
             tried = tuple(sorted(self._resources_of(job)))
             new = replace(old.within_budget(), over_budget_on=tried, node_count=len(job.nodes))
             yield from self._taken_back.add(job, reason, new)
+
+    def _take_back_if_late(self, jobs: Sequence[Job]) -> Iterator[Decision]:
+        """Nothing is launched for these. ResumeTimeout would end one that was submitted with --no-requeue."""
+        snapshot = self._snapshot
+        late = {
+            name
+            for job in jobs
+            for name in job.nodes
+            if (pair := snapshot.pairs.get(name)) and pair.resource
+            if pair.node_state is NodeState.POWERING_UP and pair.instance_state is InstanceState.NONE
+            if snapshot.now - job.started_at > pair.resource.boot_timeout + REPLACEMENT_TIME
+        }
+        for job in jobs:
+            if job.id not in self._taken_back.ids and not late.isdisjoint(job.nodes):
+                yield from self._taken_back.add(job, reasons.GRANT_UNCHECKED())
 
     def _judge(self, job: Job) -> Reason | None:
         """Why the job does not fit. None if it has fitted, and also if it cannot be judged yet."""
