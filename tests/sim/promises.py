@@ -21,6 +21,7 @@ class Promises:
         self.sim, self.slurm = simulation, simulation.slurm
         self.admin_reasons = {}  # by node
         self.failed_by_node_script = set()  # the jobs that had a node at the moment when it shut down
+        self._down_while_drained = set()  # machines that an admin keeps, so that only Slurm's hold applies
         self._needed_at = {}
 
     def terminating(self, machine):
@@ -79,7 +80,7 @@ class Promises:
 
     def started(self, job):
         if self.sim.helpless_at < job.submitted_at:
-            zombies = [machine.id for machine in job.cut_off if machine.runs]
+            zombies = [m.id for m in job.cut_off if m.runs and m not in self._down_while_drained]
             require(not zombies, f"overlap: job {job.id} starts while {zombies} may still run it")
         zones = {
             (m.region, m.zone)
@@ -90,6 +91,9 @@ class Promises:
 
     def each_second(self):
         now = self.sim.now
+        for node in map(self.slurm.node.get, self.admin_reasons):
+            if node.down and node.machine and node.machine.cut_off:
+                self._down_while_drained.add(node.machine)
         for machine in self.sim.running():
             node = self.slurm.node.get(machine.node or machine.meant_for)
             needed = node and node.flags.isdisjoint(("POWERED_DOWN", "POWERING_DOWN"))
