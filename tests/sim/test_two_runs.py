@@ -114,3 +114,22 @@ def test_a_job_waits_for_an_instance_that_a_new_daemon_cannot_list_yet():
         assert (job.state, job.restarts) == ("PENDING", 1)
     sim.clouds["east"].faults.clear()
     runs_again_soon_after(sim, job, machines, 20)
+
+
+def test_a_job_waits_for_a_node_that_goes_down_between_the_reads_of_nodes_and_jobs(monkeypatch):
+    sim, job = running(2)
+    silent, stopped = job.machines
+    sim.clouds["east"].ending_time = (0, 0)
+    sim.lose(silent, "cut off")
+    sim.lose(stopped, "stopped")
+    sim.advance(14)
+    assert [node.name for node in job.leaving] == [silent.node]
+    sim.clouds["east"].ending_time, read_jobs = (SLOW, SLOW), sim.slurm.jobs
+
+    def set_down_and_read(*arguments):
+        if job.leaving:
+            sim.slurm.change_nodes([silent.node], "DOWN", "Not responding")
+        return read_jobs(*arguments)
+
+    monkeypatch.setattr(sim.slurm, "jobs", set_down_and_read)
+    runs_again_soon_after(sim, job, job.machines, 30)

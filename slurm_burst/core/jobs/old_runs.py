@@ -82,6 +82,11 @@ class OldRuns:
             return True
         return any(self._is_awaited(record) for _, record in self._lost_nodes(job))
 
+    def may_have_just_lost_node(self, job: Job) -> bool:
+        """Whether one of its nodes was still completing, and so may have gone DOWN before it was read."""
+        states = (self._pairs[name].node.state for name in self._last_nodes(job) if name in self._pairs)
+        return any("COMPLETING" in state and "DOWN" not in state for state in states)
+
     def is_unconfirmed(self, job: Job) -> bool:
         """Whether nothing will prove that the job's old run has stopped.
 

@@ -44,7 +44,7 @@ def restart_requeued_jobs(
             elif snapshot.now >= requeue.held_until and not old_runs.may_run(job):
                 if job.id in deferred:  # a budget decides when it starts
                     yield RequeueAdvanced(job.id, RequeueStep.SETTLED)
-                else:
+                elif not old_runs.may_have_just_lost_node(job):
                     yield from _restart(snapshot, job, requeue, blocked, old_runs)
         elif job.state == "COMPLETING":
             # A change of start time that is sent now would be lost.
