@@ -68,7 +68,7 @@ def plan(snapshot: Snapshot) -> Plan:
         lambda: aliases.requeue_jobs_without_aliases(snapshot),
         lambda: no_requeue.protect_unstarted_jobs(snapshot, decided),
         lambda: reservations.reconcile(snapshot),
-        lambda: comments.review(snapshot, blocked, restrictions.reasons),
+        lambda: comments.review(snapshot, blocked, restrictions.reasons, decided),
         lambda: orphans.retire_orphans(snapshot),
         lambda: termination.terminate_retired(snapshot),
         lambda: groups.delete_empty_groups(snapshot),

@@ -4,6 +4,7 @@ from random import Random
 
 import pytest
 
+from slurm_burst.daemon.reviews import Reviews
 from tests.sim.model_gate import ModelGate
 from tests.sim.test_stories import DAY, EVERY_POOL, cluster, source
 
@@ -104,3 +105,11 @@ def test_a_job_that_needs_fewer_nodes_than_slurm_first_gave_it_moves_to_a_smalle
     job.size = 2  # as for --ntasks, where the other region has larger nodes
     sim.advance(120)
     assert (job.state, regions(job)) == ("RUNNING", {"west"})
+
+
+def test_a_job_that_is_held_during_a_review_keeps_its_reason(monkeypatch):
+    monkeypatch.setattr(Reviews, "is_due", lambda *arguments: True)
+    sim = two_regions(east=1, west=2)
+    job = sim.slurm.submit("q", 3, DAY)
+    sim.advance(120)
+    assert job.held and "no one region has enough nodes" in job.comment

@@ -1,11 +1,12 @@
 """Tells the jobs that never got as far as a node why they wait, and takes old reasons off the others."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 
 from slurm_burst.core import reasons
 from slurm_burst.core.capacity.supply import Blocker
 from slurm_burst.core.decisions import Decision
+from slurm_burst.core.effects import SetComment
 from slurm_burst.core.jobs.index import lacks_only_nodes
 from slurm_burst.core.jobs.losses import is_delayed
 from slurm_burst.core.jobs.requeueing import comment
@@ -19,20 +20,28 @@ COMMENTS_PER_PASS = 500
 
 
 def review(
-    snapshot: Snapshot, blocked: Mapping[str, Blocker], over_budget: Mapping[int, Reason]
+    snapshot: Snapshot,
+    blocked: Mapping[str, Blocker],
+    over_budget: Mapping[int, Reason],
+    decided: Sequence[Decision],
 ) -> Iterator[Decision]:
-    return islice(_comments(snapshot, blocked, over_budget), COMMENTS_PER_PASS if snapshot.review_jobs else 0)
+    """It leaves alone the jobs that earlier steps have given a reason, since it sees them as they were."""
+    if not snapshot.review_jobs:
+        return iter(())
+    explained = {each.job.id for each in decided if isinstance(each, SetComment) and OURS in each.text}
+    jobs = (job for job in snapshot.jobs.values() if job.id not in explained)
+    return islice(_comments(snapshot, jobs, blocked, over_budget), COMMENTS_PER_PASS)
 
 
 def _comments(
-    snapshot: Snapshot, blocked: Mapping[str, Blocker], over_budget: Mapping[int, Reason]
+    snapshot: Snapshot, jobs: Iterable[Job], blocked: Mapping[str, Blocker], over_budget: Mapping[int, Reason]
 ) -> Iterator[Decision]:
     by_queue = {snapshot.config.resources[id].queue: blocker.reason for id, blocker in blocked.items()}
     queued = (each for each in snapshot.state.launches.records.values() if each.state is LaunchState.QUEUED)
     by_job = {
         id: reasons.LAUNCH_QUEUED(source=launch.source_title) for launch in queued for id in launch.jobs
     }
-    for job in snapshot.jobs.values():
+    for job in jobs:
         if job.id in snapshot.state.jobs.requeues or is_delayed(snapshot, job):
             continue
         if job.state == "RUNNING" and OURS in job.comment:

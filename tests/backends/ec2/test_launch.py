@@ -162,7 +162,7 @@ def test_credentials_are_per_source_and_may_arrive_late(ec2, monkeypatch, tmp_pa
 
 def test_fifty_launches_are_in_flight_at_once(ec2):
     request, all_in_flight = ec2.request(1), threading.Barrier(50, timeout=60)
-    ec2.record = lambda action, kind: all_in_flight.wait()
+    ec2.record = lambda *call: all_in_flight.wait()
     with ThreadPoolExecutor(50) as pool:
         list(pool.map(ec2.backend.launch, (replace(request, token=f"token-{n}") for n in range(50))))
     assert len(ec2.live()) == 50
