@@ -3,6 +3,8 @@
 from slurm_burst.slurm.types import NO_ADDRESS
 
 _ARRAY_SIZE = 50_000
+# On a loaded host slurmctld takes 10 s to hold 50,000 tasks, and scontrol gives up at MessageTimeout.
+_HELD_AT_ONCE = 2_000
 
 
 def settings(nodes):
@@ -21,4 +23,5 @@ def fill_queue(slurm, jobs):
         size = min(_ARRAY_SIZE, jobs - start)
         options = ["--parsable", "--partition=own", f"--array=1-{size + 2}", "--output=/dev/null"]
         array = int(slurm.run("sbatch", *options, "--wrap=true").stdout)
-        slurm.run("scontrol", "hold", f"{array}_[1-{size}]")
+        for first in range(1, size + 1, _HELD_AT_ONCE):
+            slurm.run("scontrol", "hold", f"{array}_[{first}-{min(first + _HELD_AT_ONCE - 1, size)}]")
