@@ -169,6 +169,22 @@ class Resource(Inherited):
         return frozenset(self.node_names[: self.static_nodes])
 
 
+class Overflow(Section):
+    """Lets a queue take the jobs that wait too long in the site's own partitions."""
+
+    partitions: Many[str] = Field(alias="from", min_length=1)
+    """The site's partitions whose waiting jobs may come here."""
+    after: Duration = 1800
+    """How long a job must have waited for resources."""
+    accounts: Many[str] | None = None
+    """Only jobs of these Slurm accounts and their sub-accounts overflow. Default: those of any account."""
+    qos: Many[str] | None = None
+    """Only jobs with one of these QOS overflow. Default: those with any QOS."""
+    jobs: Keyword[Literal["opt-out", "opt-in"]] = "opt-out"
+    """With `opt-out`, a job overflows unless it has `--comment=overflow=no`. With `opt-in`, it overflows only
+    if it has `--comment=overflow=yes`."""
+
+
 class Queue(Inherited):
     """A Slurm partition."""
 
@@ -178,6 +194,7 @@ class Queue(Inherited):
     """For this queue alone, within the cluster's budget."""
     idle_time: Duration = Field(default=300, ge=1, le=365 * 86400)
     """Slurm powers a node down after it has been idle for this long."""
+    overflow: Overflow | None = None
     partition: dict[Name, str] = {}
     """More settings for its PartitionName line, as slurm.conf spells them: `{MaxTime: 2-00:00:00}`."""
 
@@ -309,6 +326,11 @@ class Config(Inherited):
             if self.checks_jobs_in(resource.queue)
             and (self.accounts is not None or name not in resource.static_names)
         }.keys()
+
+    @cached_property
+    def overflow(self) -> dict[str, Overflow]:
+        """By queue, for those that have it."""
+        return {name: queue.overflow for name, queue in self.queues.items() if queue.overflow}
 
     @cached_property
     def resources(self) -> dict[str, Resource]:

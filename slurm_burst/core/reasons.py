@@ -95,6 +95,12 @@ PAUSED = Code(
     "note",
     "an admin paused launches: `slurm-burst unpause` ends that",
 )
+PAUSED_FOR = Code(
+    "paused-for",
+    "launches for {scope} are paused ({note})",
+    "scope note",
+    "an admin paused these launches: `slurm-burst unpause` ends that",
+)
 _BROKEN_IMAGE = (
     "the image is broken or cannot reach Slurm: `slurm-burst test-node RESOURCE` shows where it stops"
 )

@@ -11,18 +11,19 @@ from slurm_burst.slurm.types import Job, Node
 
 _FIELD = re.compile(
     r" (CPUAlloc|CPUTot|AvailableFeatures|NodeAddr|NodeHostName|Port|RealMemory|State|ThreadsPerCore"
-    r"|Partitions|Gres)=(\S*)"
+    r"|Partitions|Gres|AllocMem|TmpDisk)=(\S*)"
 )
 
 # Reason, Comment and Extra are unescaped. Only the multi-line layout shows where one of them ends.
 _FREE_LINE = re.compile(r"\n   (?:Reason|Comment|Extra|InstanceId)=")
 _REASON_LINES = re.compile(r"\n   Reason=(.*?)(?: \[[^\[\]\n]*@(\d+)\])?$((?:\n {10}.*)*)", re.MULTILINE)
+_GPU_MODEL = re.compile(r"(?:^|,)gpu:([^:,(]+):\d")
 _INSTANCE_LINE = re.compile(r"(?s).*\n   InstanceId=(\S+)")
 
 JOB_FIELDS = (
     *("JobId", "State", "NodeList", "Partition", "ArrayJobId", "ArrayTaskId", "UserName", "Account"),
     *("BatchFlag", "Requeue", "RestartCnt", "NumCPUs", "TimeLimit", "SubmitTime", "StartTime", "EndTime"),
-    *("Reason", "admin_comment", "HetJobId", "ReqNodes", "NumNodes"),
+    *("Reason", "admin_comment", "HetJobId", "ReqNodes", "NumNodes", "Feature"),
     *("Name", "QOS", "exit_code", "tres-alloc"),
 )
 _NAME = JOB_FIELDS.index("Name")
@@ -85,6 +86,9 @@ def node_record(record: str) -> Node:
         allocated_cpus=int(fields.get("CPUAlloc", 0)),
         threads_per_core=int(fields.get("ThreadsPerCore", 1)),
         gpus=gpus_in_gres(fields.get("Gres", "")),
+        gpu_model=model[1] if (model := _GPU_MODEL.search(fields.get("Gres", ""))) else "",
+        allocated_memory_mib=int(fields.get("AllocMem", 0)),
+        tmp_disk_mib=int(fields.get("TmpDisk", 0)),
     )
 
 
@@ -140,6 +144,7 @@ def job(values: list[str]) -> Job:
         het_id=int(_number(row["HetJobId"])),
         required_nodes=row["ReqNodes"],
         node_count=int(_number(row["NumNodes"])),
+        constraint=_shared(row["Feature"]),
         name="" if is_pending else _shared(values[_NAME]),
         qos="" if is_pending else _shared(row["QOS"]),
         exit_code=_exit_code(row["exit_code"]) if row["State"] in _FINISHED else "",

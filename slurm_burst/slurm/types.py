@@ -41,6 +41,9 @@ class Node:
     allocated_cpus: int = 0
     threads_per_core: int = 1
     gpus: int = 0
+    gpu_model: str = ""
+    allocated_memory_mib: int = 0
+    tmp_disk_mib: int = 0
 
     @property
     def busy(self) -> bool:
@@ -93,6 +96,7 @@ class Job:
     het_id: int = 0  # for a part of a heterogeneous job, the first part's id; a change to that reaches all
     required_nodes: str = ""  # the hostlist of its --nodelist
     node_count: int = 1  # Slurm's estimate for a pending job; a requeued one shows the number that it had
+    constraint: str = ""  # its --constraint
     # The rest is empty while the job is pending, so that a long queue takes no more memory.
     name: str = ""
     qos: str = ""
