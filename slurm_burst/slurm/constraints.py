@@ -1,15 +1,21 @@
 """Evaluates a job's --constraint for one node."""
 
 import re
-from collections.abc import Set
 from functools import lru_cache
 
 _COUNT = re.compile(r"\*\d+")
-_TOKEN = re.compile(r"[&,|()\[\]]|[^&,|()\[\]\s]+")
+_NAME = re.compile(r"[^&,|()\[\]\s]+")
+_TOKEN = re.compile(rf"[&,|()\[\]]|{_NAME.pattern}")
 
 
 @lru_cache(maxsize=1024)
-def is_met(constraint: str, features: Set[str]) -> bool:
+def names_in(constraint: str) -> frozenset[str]:
+    """The features that the constraint names."""
+    return frozenset(_NAME.findall(_COUNT.sub("", constraint)))
+
+
+@lru_cache(maxsize=1024)
+def is_met(constraint: str, features: frozenset[str]) -> bool:
     """Whether a job may have only nodes with these features.
 
     Slurm reads a constraint from left to right, and gives & no precedence over |. A count, as in `gpu*2`,
