@@ -195,7 +195,7 @@ class GceStandIn(InstanceMethods, ResourceMethods, StandIn):
         call = _Call(arguments, path.removeprefix("/compute/v1/"), body)
         action = name.replace("_", ".")
         kind = _KINDS.get(action, "other")
-        self.record(action, kind)
+        self.record(action, kind, by_id=call.get("filter", "").startswith("name eq"))
         self._meter("list" if action.endswith((".list", ".wait")) else "read" if verb == "GET" else "write")
         with self.lock:
             if scripted := next((entry for entry in self.scripted_errors if entry[0] == action), None):

@@ -15,7 +15,7 @@ from slurm_burst.backends.types import Cause, CloudError, Health, Instance, List
 # A new instance may not show for this long.
 SHOWS_WITHIN = 20
 _MOST_GETS = 200
-_PATTERNS_PER_FILTER = 25
+PATTERNS_PER_FILTER = 25
 
 _FIELDS = (
     "name,zone,status,statusMessage,machineType,creationTimestamp,labels,"
@@ -97,7 +97,7 @@ def _health(vm: Json) -> Health:
 
 def _patterns(instances: Collection[Instance]) -> list[str]:
     """Few regular expressions that together match these names."""
-    if len(instances) <= _PATTERNS_PER_FILTER:
+    if len(instances) <= PATTERNS_PER_FILTER:
         return [instance.id for instance in instances]
     return sorted({f"{names.launch_stem(instance.id)}.*" for instance in instances})
 
@@ -182,7 +182,7 @@ class Inventory:
     def _list_these(self, instances: Sequence[Instance], fields: str) -> tuple[list[Json], frozenset[str]]:
         patterns = _patterns(instances)
         wanted = (
-            f'name eq "{"|".join(patterns)}"' if len(patterns) <= _PATTERNS_PER_FILTER else self._of_cluster
+            f'name eq "{"|".join(patterns)}"' if len(patterns) <= PATTERNS_PER_FILTER else self._of_cluster
         )
         return self._list(sorted({instance.zone for instance in instances}), fields, wanted)
 
@@ -209,8 +209,8 @@ class Inventory:
         queries = []
         for zone in {instance.zone for instance in instances}:
             patterns = _patterns([instance for instance in instances if instance.zone == zone])
-            for start in range(0, len(patterns), _PATTERNS_PER_FILTER):
-                queries.append((zone, "|".join(patterns[start : start + _PATTERNS_PER_FILTER])))
+            for start in range(0, len(patterns), PATTERNS_PER_FILTER):
+                queries.append((zone, "|".join(patterns[start : start + PATTERNS_PER_FILTER])))
 
         def read(query: tuple[str, str]) -> list[Json]:
             zone, pattern = query

@@ -1,3 +1,7 @@
+import time
+from collections import Counter
+from unittest.mock import Mock
+
 import pytest
 
 from slurm_burst.backends.gce import usage_labels
@@ -79,3 +83,19 @@ def test_a_quota_that_is_used_up_ends_the_call(gce, cloud):
     refusals = gce.backend.tag([(each, BUSY) for each in instances])
     assert [refusal.cause for refusal in refusals.values()] == [Cause.THROTTLED] * 40
     assert sum(call.action == "instances.setLabels" for call in cloud.calls) <= 8
+
+
+def test_many_instances_and_their_operations_share_a_few_reads(gce, cloud, monkeypatch):
+    def finish_changes(seconds):
+        while cloud.held_label_changes:
+            cloud.held_label_changes.pop()()
+
+    instances = gce.launch(50, zones=cloud.zones[0]).instances
+    monkeypatch.setattr(usage_labels, "time", Mock(wraps=time, sleep=finish_changes))
+    cloud.held_label_changes, before = [], len(cloud.calls)
+    assert gce.backend.tag([(each, BUSY) for each in instances]) == {}
+    assert Counter(call.action for call in cloud.calls[before:]) == {
+        "instances.list": 2,
+        "instances.setLabels": 50,
+        "zoneOperations.list": 2,
+    }
