@@ -10,6 +10,8 @@ from typing import NamedTuple
 
 from slurm_burst.backends.types import Location
 from slurm_burst.core.launches.record import Launch
+from slurm_burst.core.overflow.partitions import JobUpdate
+from slurm_burst.core.overflow.record import key_of
 from slurm_burst.core.reason import Reason
 from slurm_burst.slurm.types import Binding, Job, NodeChange, Reservation
 from slurm_burst.text import counted
@@ -224,6 +226,31 @@ class StartJobAfter:
         return Description("move the start time of job", [str(self.job.id)], self.reason.message())
 
 
+@dataclass(frozen=True, slots=True)
+class AddQueue:
+    """Let a waiting job use a queue's nodes that are up for it."""
+
+    job: Job  # with those nodes
+    queue: str
+    update: JobUpdate
+
+    def describe(self) -> Description:
+        return Description(f"add partition {self.queue} to job", [key_of(self.job)], "its nodes there are up")
+
+
+@dataclass(frozen=True, slots=True)
+class RemoveQueue:
+    """Undo AddQueue, if the job is still pending."""
+
+    job: Job
+    queue: str
+    nodes: tuple[str, ...]  # all of the queue's
+
+    def describe(self) -> Description:
+        why = "no nodes are up for it there"
+        return Description(f"take partition {self.queue} off job", [key_of(self.job)], why)
+
+
 CloudEffect = StartLaunch | RepeatLaunch | CancelLaunch | Terminate | DeleteGroup
 SlurmEffect = (
     Bind
@@ -238,5 +265,7 @@ SlurmEffect = (
     | AllowRequeue
     | SetComment
     | StartJobAfter
+    | AddQueue
+    | RemoveQueue
 )
 Effect = CloudEffect | SlurmEffect

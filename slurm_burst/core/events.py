@@ -15,6 +15,7 @@ from slurm_burst.core.jobs.record import CheckedRun, Losses, Requeue, RequeueSte
 from slurm_burst.core.launches.record import Launch
 from slurm_burst.core.money.ledger import CarriedSpend, Lifetime
 from slurm_burst.core.money.record import GrantSpend
+from slurm_burst.core.overflow.record import Assignment, JobKind
 from slurm_burst.core.reason import Reason
 from slurm_burst.slurm.types import Job, Node, Reservation
 
@@ -146,6 +147,45 @@ class NoRequeueRestored(Event):
     """Slurm shows the job as --no-requeue again, or no longer has it."""
 
     job: int
+
+
+@dataclass(frozen=True)
+class JobAssigned(Event):
+    """Nodes are set aside for a job that overflows, or it has come a step further. None ends that."""
+
+    key: str
+    assignment: Assignment | None
+
+
+@dataclass(frozen=True)
+class PoweredUpAhead(Event):
+    """These nodes are about to be powered up, though Slurm has given them no job."""
+
+    nodes: Sequence[str]
+
+
+@dataclass(frozen=True)
+class OverflowFailed(Event):
+    """Nodes were powered up for a job of this kind, and it has not started on them."""
+
+    kind: JobKind
+    cause: Reason
+    was_sharing: bool = False  # other jobs ran on its node
+
+
+@dataclass(frozen=True)
+class OverflowWorked(Event):
+    """A job of a kind that had failed to overflow has started."""
+
+    kind: JobKind
+
+
+@dataclass(frozen=True)
+class WaitingJobsJudged(Event):
+    """This is what keeps the jobs that are due from overflowing."""
+
+    obstacles: Mapping[JobKind, Reason]
+    expected_at: Mapping[int, float]
 
 
 # What the daemon reads from Slurm, or has written there.

@@ -22,6 +22,7 @@ from slurm_burst.core.moments import shift_moments
 from slurm_burst.core.money import accounting, payers
 from slurm_burst.core.money.budget import limits_of
 from slurm_burst.core.nodes import observations, ports, prompts, reservations, stalls
+from slurm_burst.core.overflow import tracking as overflow
 from slurm_burst.core.planner import Plan
 from slurm_burst.core.update import Update
 
@@ -80,7 +81,7 @@ HANDLERS = dict(
         _each(on.InstanceUnclaimed, tracking.change_record),
         _each(on.InstanceClaimed, tracking.change_record),
         _each(on.InstanceLostJobs, tracking.change_record),
-        _each(on.InstanceRegistered, tracking.note_registration),
+        _each(on.InstanceRegistered, tracking.note_registration, overflow.note_boot),
         _each(on.InstanceFoundFaulty, faulty.note_fault),
         _together(on.InstanceRetired, retirement.retire),
         _each(on.RequeueAdvanced, requeues.advance),
@@ -92,9 +93,14 @@ HANDLERS = dict(
         _each(on.NoRequeueRestored, no_requeue.note_restored),
         _each(on.NoRequeueLifted, no_requeue.note_lifted),
         _each(on.LaunchGivenUp, pending.give_up),
+        _each(on.JobAssigned, overflow.note_assignment),
+        _each(on.PoweredUpAhead, overflow.note_power_up),
+        _each(on.OverflowWorked, overflow.note_success),
+        _each(on.OverflowFailed, overflow.note_failure),
+        _each(on.WaitingJobsJudged, overflow.note_judgement),
         # From Slurm.
         _each(on.SlurmAnswered, observations.note_slurm_answered),
-        _each(on.NodesRead, observations.note_silent_nodes, payers.follow_instances),
+        _each(on.NodesRead, observations.note_silent_nodes, payers.follow_instances, overflow.follow_nodes),
         _each(on.JobEndsRead, observations.note_job_ends, payers.follow_instances),
         _each(on.JobsChecked, budget_check.note_review),
         _each(on.AccountsRead, payers.note_parents),
@@ -134,7 +140,7 @@ HANDLERS = dict(
         # From hooks and admins.
         _each(on.NodesSuspended, observations.note_suspension),
         _each(on.PauseOrdered, backoffs.set_pause),
-        _each(on.RetryOrdered, backoffs.clear, ports.clear_problems, requeues.retry_now),
+        _each(on.RetryOrdered, backoffs.clear, ports.clear_problems, requeues.retry_now, overflow.retry_now),
         _each(on.RecycleOrdered, tracking.mark_for_recycling),
         # From the daemon itself.
         _each(
@@ -143,6 +149,7 @@ HANDLERS = dict(
             observations.begin_recovery,
             budget_check.take_over,
             payers.take_over,
+            overflow.forget_all,
         ),
         _each(on.JournalOutdated, requeues.forget_all, pending.give_up_all, tracking.forget_nodes),
         _each(on.ConfigLoaded, _follow_config, budget_check.note_new_limits, payers.note_new_grants),
@@ -155,7 +162,7 @@ HANDLERS = dict(
         _each(
             on.HousekeepingDue,
             *(tracking.forget_old, observations.forget_old, offerings.forget_old, backoffs.forget_old),
-            *(pending.forget_old, groups.forget_old, locations.forget_old),
+            *(pending.forget_old, groups.forget_old, locations.forget_old, overflow.forget_old),
         ),
     ]
 )

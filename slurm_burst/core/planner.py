@@ -1,5 +1,6 @@
 """One pass's decisions, from a snapshot alone."""
 
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 from functools import cache
@@ -20,6 +21,8 @@ from slurm_burst.core.launches.batching import LaunchPlanner
 from slurm_burst.core.money.commitments import JobEnds
 from slurm_burst.core.money.grants import Balance
 from slurm_burst.core.nodes import availability, ports, prompts, reservations, stalls
+from slurm_burst.core.overflow.assigning import OverflowPlanner
+from slurm_burst.core.overflow.following import follow_assignments
 from slurm_burst.core.reason_formats import with_headline
 from slurm_burst.core.snapshot import Snapshot
 
@@ -37,6 +40,7 @@ class Plan:
     job_ends: JobEnds | None = None  # if the jobs were read, and a budget or grant counts them
     unchecked: Set[int] = frozenset()  # the jobs on our nodes that cannot be judged yet, and so must wait
     wants_accounts: bool = False  # one of them waits for a read of Slurm's accounts
+    next_overflow: float = math.inf  # when the next waiting job is due, if they were read
 
 
 def plan(snapshot: Snapshot) -> Plan:
@@ -46,6 +50,7 @@ def plan(snapshot: Snapshot) -> Plan:
     restrictions = Restrictions(snapshot, supply, budget_check.costs, one_region, taken_back)
     blockers = supply.blockers()
     blocked = {id: blocker for id, blocker in blockers.items() if blocker.delay is not Delay.BRIEF}
+    overflow = snapshot.waiting and OverflowPlanner(snapshot, supply, snapshot.waiting)
     decided: list[Decision] = []
     steps: list[Callable[[], Iterable[Decision]]] = [
         one_region.take_back_jobs,
@@ -64,7 +69,9 @@ def plan(snapshot: Snapshot) -> Plan:
         lambda: binding.bind_instances(snapshot),
         lambda: prompts.prompt_slurm(snapshot),
         lambda: LaunchPlanner(snapshot, supply).plan(taken_back.ids | budget_check.lacking_grants),
-        lambda: outdated.drain_outdated(snapshot, supply),
+        lambda: follow_assignments(snapshot),
+        overflow.plan if overflow else tuple,
+        lambda: outdated.drain_outdated(snapshot, supply, decided),
         lambda: aliases.requeue_jobs_without_aliases(snapshot),
         lambda: no_requeue.protect_unstarted_jobs(snapshot, decided),
         lambda: reservations.reconcile(snapshot),
@@ -86,7 +93,8 @@ def plan(snapshot: Snapshot) -> Plan:
         balances=supply.budget.balances(),
         job_ends=supply.job_ends if snapshot.job_index and snapshot.config.checks_jobs else None,
         unchecked=budget_check.unchecked,
-        wants_accounts=budget_check.wants_accounts,
+        wants_accounts=budget_check.wants_accounts or bool(overflow and overflow.chooser.wants_accounts),
+        next_overflow=overflow.next_due if overflow else math.inf,
     )
 
 

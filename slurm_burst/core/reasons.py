@@ -517,6 +517,50 @@ NODES_IN_USE = Code(
 )
 SLURM_REFUSED = Code("slurm-refused", "{error}")
 
+# Overflow.
+
+OVERFLOWS_AT = Code("overflows-at", "it may overflow to {queue} from {at:time}", "queue at")
+OVERFLOWS_NEXT = Code("overflows-next", "it is due to overflow to {queue}", "queue")
+OVERFLOWS_NOW = Code("overflows-now", "it overflows to {queue} once {nodes} can start it", "queue nodes")
+NO_OVERFLOW_YET = Code("no-overflow-yet", "it does not overflow to {queue} for now: {cause}", "queue")
+DOES_NOT_OVERFLOW = Code("does-not-overflow", "it does not overflow to {queue}: {cause}", "queue")
+OPTED_OUT = Code("opted-out", "its --comment mentions overflow, and does not say overflow=yes")
+NOT_OPTED_IN = Code(
+    "not-opted-in",
+    "only jobs that ask for it do",
+    advice="submit it with --comment=overflow=yes, or run `scontrol update JobId=JOB Comment=overflow=yes`",
+)
+BARRED_FROM_QUEUE = Code("barred-from-queue", "{setting} keeps it out", "setting")
+TIED_TO_SITE = Code("tied-to-site", "{option} ties it to the site's own nodes", "option")
+TOO_LONG_FOR_QUEUE = Code(
+    "too-long-for-queue", "its time limit is longer than the {limit:span} allowed there", "limit", _SHORTEN
+)
+LISTS_A_QUEUE = Code("lists-a-queue", "it has a cloud queue among its partitions already")
+WAITS_FOR_MORE_THAN_NODES = Code(
+    "waits-for-more-than-nodes", "more nodes would not start it, since Slurm's Reason is {reason}", "reason"
+)
+AT_SLURMS_LIMIT = Code("at-slurms-limit", "Slurm would not start it, because of {limit}")
+FITS_NO_RESOURCE = Code(
+    "fits-no-resource",
+    "no resource there has the nodes, CPUs, memory, GPUs and features that it asks for",
+    advice="`sinfo -p QUEUE -o '%N %c %m %G %f'` shows the nodes; GPU nodes take only jobs that ask for GPUs",
+)
+TOO_FEW_FREE_NODES = Code("too-few-free-nodes", "{resource} has too few free nodes", "resource")
+STARTS_SOON_ANYWAY = Code("starts-soon-anyway", "Slurm expects it to start before a cloud node could boot")
+OWN_NODES_UNKNOWN = Code(
+    "own-nodes-unknown", "Slurm has yet to hear from the nodes of {partition}", "partition"
+)
+NOT_STARTED_IN_QUEUE = Code(
+    "not-started-in-queue",
+    "nodes were up for such a job, and Slurm did not start it there ({reason})",
+    "reason",
+    "`sbatch --test-only --partition=QUEUE` with the job's options may tell why",
+)
+FOR_OVERFLOW = Code("for-overflow", "a job overflows to it")
+NO_JOB_OVERFLOWS = Code("no-job-overflows", "the job that it was powered up for no longer needs it")
+QUEUE_ADDED = Code("queue-added", "it overflows: its nodes are up, so it may now use {queue}", "queue")
+QUEUE_REMOVED = Code("queue-removed", "no nodes are up for it, so it no longer lists {queue}", "queue")
+
 # What admins ask for.
 
 PAUSE_ORDERED = Code("pause-ordered", "launches are paused {note}", "note")

@@ -10,10 +10,12 @@ from slurm_burst.core.instances.pairing import NodeWithInstance, pair_up
 from slurm_burst.core.jobs.index import JobIndex, JobsNeeded
 from slurm_burst.core.jobs.record import TIME_TO_START
 from slurm_burst.core.nodes.states import NodeState
+from slurm_burst.core.overflow.record import AssignmentState
 from slurm_burst.core.reason import Reason, ShowTime
 from slurm_burst.core.reason_formats import to_slurm
 from slurm_burst.core.state import State
 from slurm_burst.slurm.types import Job, Node
+from slurm_burst.slurm.waiting_types import WaitingJobs
 
 __all__ = ["JobsNeeded", "Snapshot"]
 
@@ -37,6 +39,9 @@ class Snapshot:
     aliases_lost_at: float = 0.0  # when slurmctld forgot its jobs' node addresses, until that is mended
     at_gate: Sequence[Sequence[str]] = ()  # the nodes of each job that waits at the gate
     reconfigured: bool = False  # slurmctld has read its config since the last review of a long queue
+    # The jobs that may overflow, in the one pass that follows each read of them.
+    waiting: WaitingJobs | None = None
+    waiting_read_at: float = 0.0  # when that read began
 
     @classmethod
     def take(
@@ -110,6 +115,15 @@ class Snapshot:
     def jobs_on(self, node: Node) -> list[Job]:
         """The jobs that have the node. Suspended ones count, though Slurm shows their node as idle."""
         return self._index_for(node).active_by_node.get(node.name, [])
+
+    @cached_property
+    def assigned_jobs(self) -> Mapping[str, list[Job]]:
+        """By node, the waiting jobs that overflow has set it aside for, as they would be on it."""
+        found = defaultdict(list)
+        for assignment in self.state.overflow.assignments.values():
+            for name in () if assignment.state is AssignmentState.LAPSED else assignment.job.nodes:
+                found[name].append(assignment.job)
+        return dict(found)
 
     def jobs_leaving(self, node: Node) -> list[Job]:
         """The jobs that Slurm has told to stop, and that the node has not yet answered for."""

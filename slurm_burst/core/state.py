@@ -12,6 +12,7 @@ from slurm_burst.core.launches.record import Launches
 from slurm_burst.core.money.ledger import Ledger
 from slurm_burst.core.money.record import Money
 from slurm_burst.core.nodes.record import Nodes
+from slurm_burst.core.overflow.record import Overflow
 
 
 @dataclass
@@ -24,11 +25,12 @@ class State:
     jobs: Jobs = field(default_factory=Jobs)
     nodes: Nodes = field(default_factory=Nodes)
     money: Money = field(default_factory=Money)
+    overflow: Overflow = field(default_factory=Overflow)
     ledger: Ledger = field(default_factory=Ledger, compare=False)
 
     @property
-    def subjects(self) -> tuple[Instances, Launches, Capacity, Jobs, Nodes, Money]:
-        return self.instances, self.launches, self.capacity, self.jobs, self.nodes, self.money
+    def subjects(self) -> tuple[Instances, Launches, Capacity, Jobs, Nodes, Money, Overflow]:
+        return self.instances, self.launches, self.capacity, self.jobs, self.nodes, self.money, self.overflow
 
     def frozen(self) -> "State":
         """A copy whose collections refuse changes. Its ledger is empty: a snapshot has the spend instead."""

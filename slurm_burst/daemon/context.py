@@ -22,6 +22,7 @@ from slurm_burst.journal.events import LoggedEvent
 from slurm_burst.journal.shared import SharedStore
 from slurm_burst.journal.store import Journal
 from slurm_burst.slurm.types import Controller
+from slurm_burst.slurm.waiting_types import OverflowClient
 
 T = TypeVar("T")
 
@@ -44,6 +45,7 @@ class Ports:
     """Everything outside the process. The simulation puts its models here."""
 
     slurm: Controller
+    overflow: OverflowClient
     backend: Callable[[Location, OwnerTags], Backend]  # called in the background, and may be slow
     shared: Callable[[Mapping[str, str]], SharedStore]  # given Slurm's settings
     journal: Journal

@@ -20,6 +20,7 @@ from slurm_burst.daemon.deciding import Decider
 from slurm_burst.daemon.executor import execute
 from slurm_burst.daemon.failover import Failover
 from slurm_burst.daemon.grant_reader import GrantReader
+from slurm_burst.daemon.overflow_reader import OverflowReader
 from slurm_burst.daemon.passes import Pass
 from slurm_burst.daemon.pollers import CloudPoller
 from slurm_burst.daemon.port_probes import PortProber
@@ -54,6 +55,7 @@ class Engine:
         self.decider = Decider(self.context)
         self.quick_check = QuickCheck(self.context, self.decider)
         self.grants = GrantReader(self.context)
+        self._overflow = OverflowReader(self.context)
         self._prober = PortProber(self.context)
         self._reviews = Reviews(self.context, self.decider.reader)
         self.role: Role = "starting"
@@ -86,6 +88,7 @@ class Engine:
         self._knows_commitments = False
         if config.checks_jobs:
             self._reviews.want()
+        self._overflow.start_over()
         self.poller.refresh()
         context.needs_pass = True
 
@@ -107,7 +110,7 @@ class Engine:
             self._save()
         next_read = self.poller.poll() if self._failover else math.inf
         if self.role == "active":
-            next_read = min(next_read, self.grants.poll())
+            next_read = min(next_read, self.grants.poll(), self._overflow.poll())
         return context.now if context.needs_pass else min(self._next_pass, next_read)
 
     def take_charge(self) -> bool:
@@ -140,6 +143,7 @@ class Engine:
 
     def decide(self) -> Pass:
         """Reads Slurm and plans, and changes nothing outside this process."""
+        self._overflow.read_now()
         return self.decider.decide_patiently(self._take_snapshot())
 
     def close(self) -> None:
@@ -208,7 +212,9 @@ class Engine:
         # A change that Slurm keeps refusing is no reason to hurry.
         if done.decisions and done.decisions != (self.last and self.last.decisions):
             self._acted_at = context.now
-        self.last = done
+        self.last = (
+            replace(done, snapshot=replace(done.snapshot, waiting=None)) if done.snapshot.waiting else done
+        )
         self.decider.reader.note(done.plan)
         context.apply(events.NodesPaired(done.snapshot.pairs))
         execute(context, done.plan, self._save)
@@ -220,6 +226,7 @@ class Engine:
         for listener in self.on_pass:
             listener(done)
         self.grants.note(done)
+        self._overflow.note(done)
         reader, rest = self.decider.reader, passes.rest_after(context, done, context.now - self._acted_at)
         if (self._reviews.is_wanted or self.grants.needs_queue) and not reader.is_reading:
             rest = min(rest, 1)
@@ -236,8 +243,11 @@ class Engine:
         is_review = reconfigured or self._reviews.is_due(
             now, self.last, self._acted_at, self.grants.needs_queue
         )
+        snapshot = Snapshot.take(
+            now, clock_time, context.config, context.owner_tags.owner, context.state, nodes
+        )
         return replace(
-            Snapshot.take(now, clock_time, context.config, context.owner_tags.owner, context.state, nodes),
+            self._overflow.add_to(snapshot),
             review_jobs=is_review,
             aliases_lost_at=self._aliases_lost_at(nodes),
             at_gate=self.at_gate(),
@@ -285,6 +295,7 @@ class Engine:
             self._knows_commitments = False
             self._reviews.want()
             self.grants.start_over()
+            self._overflow.start_over()
             self._reservations_at = -math.inf
             self.poller.refresh()
 
@@ -297,6 +308,7 @@ class Engine:
         self._reviews.forget_times()
         self.decider.reader.drop()
         self.grants.start_over()
+        self._overflow.start_over()
         self._acted_at, self._answered_at = self._acted_at + seconds, self._answered_at + seconds
         self._took_over_at = shifted(self._took_over_at, seconds)
         self.poller.refresh()

@@ -80,6 +80,7 @@ def leaves_nothing_to_do(context: Context, done: Pass) -> bool:
         or state.launches.groups
         or state.jobs.requeues
         or state.jobs.restrictions
+        or state.overflow.assignments
         or any(losses.delays(context.now) for losses in state.jobs.losses.values())
         or (done.plan.blocked and not state.capacity.paused)
         or any(

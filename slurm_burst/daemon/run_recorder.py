@@ -7,6 +7,8 @@ from contextlib import suppress
 from functools import partial
 
 from slurm_burst.core.jobs.budget_check import is_kept_off
+from slurm_burst.core.overflow.record import Assignment, key_of
+from slurm_burst.core.snapshot import Snapshot
 from slurm_burst.daemon.context import Context
 from slurm_burst.daemon.passes import Pass
 from slurm_burst.journal import books, runs
@@ -15,6 +17,7 @@ from slurm_burst.slurm.types import Job, Node, SlurmError
 
 _SETTLE_INTERVAL = 4
 _PRUNE_INTERVAL = 3600
+_OFFER_KEPT_FOR = 900
 
 _Run = tuple[int, float]  # a job and its submit time, which each requeue renews
 
@@ -28,6 +31,9 @@ class RunRecorder:
         self._settled_at = self._pruned_at = -math.inf
         self._select_parameters = self._currency = ""
         self._journal_version = (0, 0)
+        self._offered: dict[
+            str, Assignment
+        ] = {}  # by `key_of`, the jobs that overflow has lately given nodes
 
     def note(self, done: Pass) -> None:
         journal, now = self._context.ports.journal, done.snapshot.now
@@ -36,6 +42,7 @@ class RunRecorder:
         if self._currency != self._context.config.currency:
             self._currency = self._context.config.currency
             journal.write(partial(books.name_currency, name=self._currency, now=now))
+        self._note_offers(done.snapshot)
         if index := done.snapshot.job_index:
             if done.snapshot.has_queue:
                 self._note_queue(index.as_read, done.snapshot.nodes, now)
@@ -47,6 +54,17 @@ class RunRecorder:
         if abs(now - self._pruned_at) >= _PRUNE_INTERVAL:
             self._pruned_at = now
             journal.write(partial(books.prune, before=now - self._context.config.sync.history))
+
+    def _note_offers(self, snapshot: Snapshot) -> None:
+        """An assignment ends when its job starts, which may be long before the queue is read."""
+        recent = {
+            key: each
+            for key, each in self._offered.items()
+            if each.offered_at > snapshot.now - _OFFER_KEPT_FOR
+        }
+        self._offered = recent | {
+            key: each for key, each in snapshot.state.overflow.assignments.items() if each.offered_at
+        }
 
     def _note_allocations(self, jobs: Mapping[int, Job], our_nodes: Mapping[str, Node]) -> None:
         """Records jobs that wait for a boot, since a long queue may not be read before they start."""
@@ -64,7 +82,12 @@ class RunRecorder:
     def _recording(self, jobs: list[Job], nodes: Mapping[str, Node]) -> Callable[[sqlite3.Connection], None]:
         counts_memory = any(job.memory_mib for job in jobs) and self._schedules_memory()
         weights = {job.id: runs.weights_of(job, nodes, counts_memory) for job in jobs}
-        return partial(runs.record, jobs=jobs, weights=weights)
+        assigned_at = {
+            job.id: offer.since // 1
+            for job in jobs
+            if (offer := self._offered.get(key_of(job))) and offer.job.restarts == job.restarts
+        }
+        return partial(runs.record, jobs=jobs, weights=weights, assigned_at=assigned_at)
 
     def _schedules_memory(self) -> bool:
         """Whether Slurm sets a job's memory aside for it, as with CR_Core_Memory."""

@@ -22,6 +22,7 @@ from slurm_burst.daemon.engine import Engine
 from slurm_burst.daemon.grant_warnings import GrantWarner
 from slurm_burst.daemon.lock import DaemonLock
 from slurm_burst.daemon.metrics import Exporter
+from slurm_burst.daemon.overflow_answers import OverflowAnswers
 from slurm_burst.daemon.passes import Pass
 from slurm_burst.daemon.problems import internal_error
 from slurm_burst.daemon.requests import Request
@@ -82,6 +83,9 @@ class Service:
         self._status = StatusWriter(self._engine, lock)
         self._balances, self._warner = BalanceWriter(lock.state_dir), GrantWarner(self._engine.context)
         self._why_server = WhyServer(config_path, lock.state_dir, lambda: self._balances.latest)
+        answers = OverflowAnswers(self._engine.context)
+        self._why_server.overflow = answers.answer
+        self._engine.on_pass.append(answers.note)
         self._exporter = Exporter(self._engine, self._status) if config.metrics else None
         self._engine.on_pass.append(AddressList(self._engine.context).update)
         self._engine.on_pass.append(RunRecorder(self._engine.context).note)

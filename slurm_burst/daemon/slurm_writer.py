@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
@@ -10,6 +11,8 @@ from typing_extensions import assert_never
 
 from slurm_burst.core import effects, events, reasons
 from slurm_burst.core.jobs.exclusions import users_part
+from slurm_burst.core.overflow import partitions
+from slurm_burst.core.overflow.record import key_of
 from slurm_burst.core.update import LogEntry
 from slurm_burst.daemon.context import Context
 from slurm_burst.slurm.types import OURS, NodeChange, SlurmError, SlurmUnreachable
@@ -59,6 +62,9 @@ class SlurmWriter:
                     return 0, self._set_comments
                 # A daemon without this journal knows a deferral as ours only by its comment.
                 return 78 if effect.job.id in self._deferred else 100, self._set_comments
+            case effects.RemoveQueue():
+                # Before a node that is off returns to service, and before a requeue hold is lifted.
+                return 5, self._remove_queues
             case effects.AllowRequeue():
                 return 10 if effect.allowed else 50, self._allow_requeue
             case effects.Unbind() | effects.PromptSlurm():
@@ -81,6 +87,8 @@ class SlurmWriter:
                 return 80, self._start_jobs
             case effects.Reserve():
                 return 90, self._reserve
+            case effects.AddQueue():
+                return 110, self._add_queues
             case _:
                 assert_never(effect)
 
@@ -183,6 +191,28 @@ class SlurmWriter:
         ).items():
             if self._try(partial(self._slurm.start_jobs_after, [effect.job for effect in group], delay)):
                 self._context.log(LogEntry("job", reason, jobs=[effect.job.id for effect in group]))
+
+    def _add_queues(self, batch: Sequence[effects.AddQueue]) -> None:
+        for each in batch:
+            if self._try(partial(self._context.ports.overflow.set_partitions, each.job, *each.update)):
+                reason = reasons.QUEUE_ADDED(queue=each.queue)
+                self._context.log(
+                    LogEntry("overflow", reason, nodes=list(each.job.nodes), jobs=[each.job.id])
+                )
+
+    def _remove_queues(self, batch: Sequence[effects.RemoveQueue]) -> None:
+        client = self._context.ports.overflow
+
+        def remove(key: str, effect: effects.RemoveQueue) -> None:
+            for waiting in client.waiting_jobs([effect.queue], (), only=key).jobs:
+                if partitions.added_queue(waiting.job) == effect.queue:
+                    job = replace(waiting.job, array_task=effect.job.array_task)
+                    client.set_partitions(job, *partitions.without_queue(waiting, effect.queue, effect.nodes))
+                    reason = reasons.QUEUE_REMOVED(queue=effect.queue)
+                    self._context.log(LogEntry("overflow", reason, jobs=[job.id]))
+
+        for key, effect in {key_of(effect.job): effect for effect in batch}.items():
+            self._try(partial(remove, key, effect))
 
     def _reserve(self, batch: Sequence[effects.Reserve]) -> None:
         for effect in batch:

@@ -37,6 +37,7 @@ class WhyServer:
     """Listens for the questions of users who may not read the journal."""
 
     def __init__(self, config_path: str, state_dir: Path, balances: Callable[[], Balances | None]) -> None:
+        self.overflow: Callable[[str, Viewer], dict[str, Any]] = lambda job, viewer: {"reasons": []}
         self.private = ALL_PRIVATE
         self._balances, self._memberships = balances, Memberships(config_path, state_dir)
         self._costs = CostRunner(state_dir)
@@ -98,7 +99,7 @@ class WhyServer:
                 if JOB_ID.fullmatch(question) or NODE_NAME.fullmatch(question):
                     caller.sendall(self._history(question, self._viewer(uid)))
                 elif question.startswith("{"):
-                    caller.sendall(self._report(question, self._ordinary_viewer(uid)))
+                    caller.sendall(self._report(question, uid))
         finally:
             self._callers.remove(uid)
 
@@ -109,10 +110,13 @@ class WhyServer:
 
         return self._in_turn(find)
 
-    def _report(self, question: str, viewer: Viewer) -> bytes:
-        """A user's own balances or costs. Admins read the whole from the files."""
+    def _report(self, question: str, uid: int) -> bytes:
+        """A job's prospects, or a user's own balances or costs. Admins read all of those from the files."""
+        viewer = self._ordinary_viewer(uid)
         try:
             match _parsed(question):
+                case {"command": "overflow", "job": str(job)} if JOB_ID.fullmatch(job):
+                    return self._in_turn(lambda: self.overflow(job, self._viewer(uid)))
                 case {"command": "cost"}:
                     return self._costs.answer(viewer.user, question)
                 case {"command": "balance"}:

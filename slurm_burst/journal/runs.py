@@ -64,8 +64,16 @@ def weights_of(job: Job, nodes: Mapping[str, Node], counts_memory: bool) -> str:
     return " ".join(map(repr, weights if len(set(weights)) > 1 else weights[:1]))
 
 
-def record(db: sqlite3.Connection, jobs: Iterable[Job], weights: Mapping[int, str] | None = None) -> None:
-    """These jobs have, or last had, some of our nodes. `weights` has what weights_of gives, by job."""
+def record(
+    db: sqlite3.Connection,
+    jobs: Iterable[Job],
+    weights: Mapping[int, str] | None = None,
+    assigned_at: Mapping[int, float] | None = None,
+) -> None:
+    """These jobs have, or last had, some of our nodes. `weights` has what weights_of gives, by job.
+
+    A job that overflowed has had its nodes since `assigned_at`, and so pays for their boot.
+    """
     for job in jobs:
         last = db.execute(
             "SELECT submitted_at, born, user, restarts, allocated_at, started_at, ended_at FROM runs"
@@ -76,7 +84,9 @@ def record(db: sqlite3.Connection, jobs: Iterable[Job], weights: Mapping[int, st
             _update(db, job, *last[4:])
         else:
             requeued = last and job.restarts and last[2] == job.user and last[3] <= job.restarts
-            _insert(db, job, last[1] if requeued else job.submitted_at, (weights or {}).get(job.id, ""))
+            allocated_at = min(job.started_at, (assigned_at or {}).get(job.id, job.started_at))
+            born = last[1] if requeued else job.submitted_at
+            _insert(db, job, born, allocated_at, (weights or {}).get(job.id, ""))
 
 
 def close_vanished(db: sqlite3.Connection, submitted: Mapping[int, float | None]) -> None:
@@ -122,16 +132,16 @@ def _cpus_per_node(job: Job) -> float:
     return max(1, job.cpus / len(job.nodes))
 
 
-def _insert(db: sqlite3.Connection, job: Job, born: float, weights: str) -> None:
+def _insert(db: sqlite3.Connection, job: Job, born: float, allocated_at: float, weights: str) -> None:
     started_at = None if job.state == "CONFIGURING" else job.started_at
     row = RunRow(
         *(job.id, job.submitted_at, born, job.array_id, job.array_task, job.user, job.account),
         *(job.restarts, job.state, hostlist.fold(job.nodes), _cpus_per_node(job)),
-        *(job.started_at, started_at, _end(job)),
+        *(allocated_at, started_at, _end(job)),
         *(job.name, ",".join(job.partitions), job.qos, job.exit_code, job.tres, weights),
     )
     db.execute(INSERT, row)
-    books.reopen(db, job.started_at)
+    books.reopen(db, allocated_at)
 
 
 def _update(

@@ -2,6 +2,8 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +16,7 @@ from slurm_burst.reports.cost import money
 from slurm_burst.reports.history import JOB_ID, NODE_NAME, History
 from slurm_burst.reports.slurm import Slurm
 from slurm_burst.reports.waiting import causes_of_wait
-from slurm_burst.reports.why_client import history_of
+from slurm_burst.reports.why_client import history_of, overflow_of
 from slurm_burst.slurm.types import Job, Node, SlurmError
 from slurm_burst.status import DOWN, STATUS_NAME, read_status
 from slurm_burst.text import clock_time, printable
@@ -48,8 +50,9 @@ def explain(slurm: Slurm, state_dir: Path, subject: str, whole: bool = False) ->
         )
     if (state_dir / STATUS_NAME).exists() and (status := read_status(state_dir))["health"] == DOWN:
         notes += (f"{key}: {text}" for key, text in status["problems"].items() if key in ("daemon", "Slurm"))
+    lines: Iterator[str]
     if is_job:
-        lines = _explain_job(slurm, subject, jobs, history, whole)
+        lines = chain(_explain_job(slurm, subject, jobs, history, whole), _overflow(state_dir, subject, jobs))
     elif history.is_instance:
         lines = _explain_instance(subject, history, whole)
     else:
@@ -98,6 +101,12 @@ def _explain_job(slurm: Slurm, id: str, jobs: list[Job], history: History, whole
         ):
             yield from _verdict("Trouble", reason, with_next_try=False)
     yield from _cost(history)
+
+
+def _overflow(state_dir: Path, id: str, jobs: list[Job]) -> Iterator[str]:
+    if any(job.state == "PENDING" for job in jobs):
+        with suppress(BurstError):  # another note says that the daemon is out of reach
+            yield from _verdict("Overflow", *overflow_of(state_dir, id.partition("+")[0]))
 
 
 def _is_another(job: Job, history: History) -> bool:

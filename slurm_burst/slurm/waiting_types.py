@@ -81,6 +81,9 @@ class WaitingJobs:
     free_licenses: Mapping[str, int] = field(default_factory=dict)
     # By the id of an array that has a `%limit`, how many more of its tasks may run.
     free_task_slots: Mapping[int, int] = field(default_factory=dict)
+    # These two are by node. The first is read only if some job needs GPUs.
+    gpus_in_use: Mapping[str, int] = field(default_factory=dict)
+    reserved_from: Mapping[str, float] = field(default_factory=dict)  # the start of its first reservation
 
 
 class OverflowClient(Protocol):

@@ -30,6 +30,7 @@ class Host:
             return
         ports = Ports(
             slurm=_Controller(self),
+            overflow=_Controller(self),
             backend=lambda location, owner_tags: sim.backend(location),
             shared=lambda settings: sim.shared,
             journal=_Journal(self),
@@ -110,11 +111,27 @@ class _Controller:
     def jobs(self, partitions=(), also=()):
         jobs = self._call("jobs").items()
         return {
-            id: job for id, job in jobs if not partitions or id in also or job.partitions[0] in partitions
+            id: job for id, job in jobs if not partitions or id in also or set(job.partitions) & set(partitions)
         }
 
     def job_with_relatives(self, id):
         return self._call("jobs", id)
+
+    def waiting_jobs(self, partitions, queues, only=""):
+        if "slurm down" in self._sim.troubles:
+            raise SlurmError("Unable to contact slurm controller")
+        read, error = self._sim.slurm.waiting_jobs(partitions, queues, only), self._sim.clock_error
+        jobs = [replace(each, waiting_since=each.waiting_since and each.waiting_since + error) for each in read.jobs]
+        return replace(read, jobs=jobs)
+
+    def set_partitions(self, job, *update):
+        sim = self._sim
+        if "slurm down" in sim.troubles:
+            raise SlurmError("Unable to contact slurm controller")
+        sim.promises.writing(self._host)
+        sim.effect(self._host)
+        sim.say(f"    scontrol set_partitions {job.id} {update}")
+        sim.slurm.set_partitions(job, *update)
 
     def _call(self, name, *arguments):
         sim = self._sim

@@ -19,6 +19,9 @@ class Demand:
     jobs: tuple[Job, ...]  # all on those nodes
     multi_node_job: Job | None = None  # the job, if it has more than one of our nodes
     peers: tuple[NodeWithInstance, ...] = ()  # that job's nodes that already have an instance
+    is_overflow: bool = (
+        False  # its jobs still wait in the site's partitions, and a refusal must not touch them
+    )
 
     @property
     def array_id(self) -> int:

@@ -1,13 +1,14 @@
 """Drains serving nodes whose instance should be replaced. Their jobs finish, and then they power down."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from slurm_burst.backends.types import Place
 from slurm_burst.core import reasons
 from slurm_burst.core.capacity.supply import Supply
 from slurm_burst.core.decisions import Decision, for_each
 from slurm_burst.core.effects import SetNodeState
+from slurm_burst.core.events import JobAssigned
 from slurm_burst.core.instances.fitting import fitting_source
 from slurm_burst.core.instances.pairing import InstanceState, NodeWithInstance
 from slurm_burst.core.money.commitments import with_idle_nodes
@@ -16,7 +17,8 @@ from slurm_burst.core.reason import Reason
 from slurm_burst.core.snapshot import Snapshot
 
 
-def drain_outdated(snapshot: Snapshot, supply: Supply) -> Iterator[Decision]:
+def drain_outdated(snapshot: Snapshot, supply: Supply, decided: Sequence[Decision]) -> Iterator[Decision]:
+    assigned = _assigned_nodes(snapshot, decided)
     regions = _main_regions(snapshot.pairs)
     queues = () if supply.spend_is_unknown else snapshot.config.queues
     spent = {name for name in queues if supply.budget.is_spent(name)}
@@ -26,10 +28,10 @@ def drain_outdated(snapshot: Snapshot, supply: Supply) -> Iterator[Decision]:
     def drain(pair: NodeWithInstance) -> Iterator[Decision]:
         if pair.node_state is NodeState.UP and not pair.node.out_of_service:
             # Idle time is the one commitment that can be dropped at no cost to a job.
-            is_spare = not pair.node.busy and not (
-                pair.resource and pair.node.name in pair.resource.static_names
-            )
-            reason = _why_outdated(snapshot, pair, regions, committed if is_spare else spent)
+            is_static = pair.resource and pair.node.name in pair.resource.static_names
+            is_spare = not (pair.node.busy or is_static or pair.node.name in assigned)
+            main_regions = {} if pair.node.name in assigned else regions
+            reason = _why_outdated(snapshot, pair, main_regions, committed if is_spare else spent)
             if is_spare and any(map(supply.budget.has_nothing_left, payers.get(pair.node.name, ()))):
                 reason = reason or reasons.GRANT_SPENT()
             if is_spare and _is_kept_up_by_refused_jobs(snapshot, pair):
@@ -40,6 +42,12 @@ def drain_outdated(snapshot: Snapshot, supply: Supply) -> Iterator[Decision]:
     yield from for_each(
         (p for p in snapshot.pairs.values() if p.instance_state is InstanceState.SERVING), drain
     )
+
+
+def _assigned_nodes(snapshot: Snapshot, decided: Sequence[Decision]) -> set[str]:
+    """The nodes that jobs are about to overflow to. They count as in use, though Slurm shows them idle."""
+    new = (each.assignment for each in decided if isinstance(each, JobAssigned))
+    return set(snapshot.assigned_jobs).union(*(each.job.nodes for each in new if each))
 
 
 def _is_kept_up_by_refused_jobs(snapshot: Snapshot, pair: NodeWithInstance) -> bool:

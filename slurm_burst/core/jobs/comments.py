@@ -11,6 +11,7 @@ from slurm_burst.core.jobs.index import lacks_only_nodes
 from slurm_burst.core.jobs.losses import is_delayed
 from slurm_burst.core.jobs.requeueing import comment
 from slurm_burst.core.launches.record import LaunchState
+from slurm_burst.core.overflow.partitions import added_queue
 from slurm_burst.core.reason import Reason
 from slurm_burst.core.snapshot import Snapshot
 from slurm_burst.slurm.types import OURS, Job
@@ -42,7 +43,7 @@ def _comments(
         id: reasons.LAUNCH_QUEUED(source=launch.source_title) for launch in queued for id in launch.jobs
     }
     for job in jobs:
-        if job.id in snapshot.state.jobs.requeues or is_delayed(snapshot, job):
+        if job.id in snapshot.state.jobs.requeues or is_delayed(snapshot, job) or added_queue(job):
             continue
         if job.state == "RUNNING" and OURS in job.comment:
             yield from comment(snapshot, job, None)

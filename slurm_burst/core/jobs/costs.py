@@ -71,10 +71,39 @@ class JobCosts:
             # A budget counts a node without an instance at its launch, by the source that it then gets.
             if pair.has_instance or commitment.grant is not None:
                 self._budget.commit(commitment)
-        for pair in pairs:
-            ends = self._supply.job_ends.setdefault(pair.node.name, {})
-            ends[job.account] = max(until[pair.node.name], ends.get(job.account, 0))
+        self._note_ends(job, until)
         return None
+
+    def commit_ahead(self, job: Job, prices: Mapping[str, float], launches: int = 0) -> Reason | None:
+        """As `commit`, for a job that Slurm has yet to place. It counts nodes without an instance too.
+
+        Those have these hourly `prices`. The last `launches` of the job's nodes are yet to be powered up.
+        """
+        now, until, added = self._snapshot.now, ends_of(self._snapshot, job), []
+        for position, name in enumerate(reversed(job.nodes)):
+            resource = self._snapshot.config.resource_of[name]
+            terms = self._terms(self._snapshot.pairs[name])
+            assert terms
+            if name in prices:
+                extra, ends = terms.extra_seconds, self._supply.job_ends.get(name, {}).values()
+                paid_until = now if position < launches else max(ends, default=now) + extra
+                terms = self._with_budget(
+                    resource, prices[name], extra, paid_until, name in resource.static_names
+                )
+            if position < launches:
+                added.append(Commitment(resource.queue, prices[name], now))  # for the hourly budget
+            added += self._added(terms, job.account, 1, until[name], name)
+        if exceeded := self._budget.exceeded_by(added):
+            return exceeded
+        for commitment in added:
+            self._budget.commit(commitment)
+        self._note_ends(job, until)
+        return None
+
+    def _note_ends(self, job: Job, until: Mapping[str, float]) -> None:
+        for name in filter(self._snapshot.pairs.__contains__, until):
+            ends = self._supply.job_ends.setdefault(name, {})
+            ends[job.account] = max(until[name], ends.get(job.account, 0))
 
     def refusal(
         self, exceeded: Reason, account: str, resources: Iterable[Resource], count: int, until: float

@@ -21,6 +21,7 @@ from slurm_burst.core.jobs.taking_back import TakenBack
 from slurm_burst.core.launches import groups, pending
 from slurm_burst.core.launches.batching import LaunchPlanner
 from slurm_burst.core.nodes import availability, prompts, stalls
+from slurm_burst.core.overflow.following import follow_assignments
 from slurm_burst.core.planner import Plan
 from slurm_burst.core.snapshot import Snapshot
 
@@ -55,6 +56,7 @@ def plan_meanwhile(snapshot: Snapshot) -> Plan:
         lambda: binding.bind_instances(snapshot),
         lambda: prompts.prompt_slurm(snapshot),
         lambda: _launch(snapshot),
+        lambda: follow_assignments(snapshot),
         lambda: orphans.retire_orphans(snapshot),
         lambda: termination.terminate_retired(snapshot),
         lambda: groups.delete_empty_groups(snapshot),

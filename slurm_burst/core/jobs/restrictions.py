@@ -20,6 +20,7 @@ from slurm_burst.core.jobs.one_region import OneRegion
 from slurm_burst.core.jobs.record import Restriction
 from slurm_burst.core.jobs.requeueing import comment
 from slurm_burst.core.jobs.taking_back import TakenBack
+from slurm_burst.core.overflow.partitions import added_queue
 from slurm_burst.core.reason import Reason
 from slurm_burst.core.reason_formats import from_comment
 from slurm_burst.core.snapshot import Snapshot
@@ -161,7 +162,7 @@ class Restrictions:
             lacks_only_nodes(job)
             and job.batch
             and not _begins_after(job, self._snapshot.now)
-            and not (job.het_id or job.id in jobs.restrictions or job.id in jobs.requeues)
+            and not (job.het_id or job.id in jobs.restrictions or job.id in jobs.requeues or added_queue(job))
             and not self._over_budget_partitions.isdisjoint(job.partitions)
         )
 

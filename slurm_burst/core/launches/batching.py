@@ -9,6 +9,7 @@ from slurm_burst.core import reasons
 from slurm_burst.core.capacity.supply import Blocker, Offer, Supply
 from slurm_burst.core.decisions import Decision, for_each
 from slurm_burst.core.demand import arrays
+from slurm_burst.core.demand.from_overflow import with_assigned_jobs
 from slurm_burst.core.demand.from_slurm import Demand, gather
 from slurm_burst.core.effects import PromptSlurm, StartLaunch
 from slurm_burst.core.instances.pairing import NodeWithInstance
@@ -18,6 +19,7 @@ from slurm_burst.core.launches.record import Launch
 from slurm_burst.core.launches.refusing import refuse
 from slurm_burst.core.launches.selection import SourceSelector
 from slurm_burst.core.money.budget import needed_until
+from slurm_burst.core.nodes.set_down import set_down
 from slurm_burst.core.snapshot import Snapshot
 
 # Up to this many multi-node jobs get a call each. More would queue for the cloud's concurrent calls.
@@ -33,7 +35,8 @@ class LaunchPlanner:
 
     def plan(self, left_out: Container[int]) -> Iterator[Decision]:
         """Nothing is launched for the jobs `left_out`, which leave their nodes or have yet to be checked."""
-        demands = [d for d in gather(self._snapshot) if not any(job.id in left_out for job in d.jobs)]
+        gathered = with_assigned_jobs(self._snapshot, gather(self._snapshot))
+        demands = [d for d in gathered if not any(job.id in left_out for job in d.jobs)]
         if not demands:
             return
         sizes = Counter(demand.array_id for demand in demands)
@@ -50,6 +53,9 @@ class LaunchPlanner:
         multi_node: list[tuple[Offer, Demand]] = []
 
         def select(demand: Demand) -> Iterator[Decision]:
+            if demand.is_overflow and not demand.jobs:
+                yield from set_down(self._snapshot, demand.nodes[0].node, reasons.NO_JOB_OVERFLOWS())
+                return
             if not demand.multi_node_job and demand.array_id in postponed:
                 return
             choice = self._selector.select(demand)
@@ -119,7 +125,9 @@ class LaunchPlanner:
     def _launch(self, offer: Offer, pairs: Sequence[NodeWithInstance], together: bool) -> Launch:
         resource = pairs[0].resource
         assert resource
-        jobs = {job.id: job for pair in pairs for job in self._snapshot.jobs_on(pair.node)}
+        snapshot = self._snapshot
+        each_nodes = (snapshot.jobs_on(p.node) or snapshot.assigned_jobs.get(p.node.name, ()) for p in pairs)
+        jobs = {job.id: job for jobs in each_nodes for job in jobs}
         until = needed_until(self._snapshot.now, jobs.values())
         waiting_since = min((job.started_at for job in jobs.values()), default=self._snapshot.now)
         return Launch(

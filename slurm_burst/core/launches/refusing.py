@@ -8,12 +8,13 @@ from slurm_burst.core.capacity.supply import Blocker, Delay, Offer, Supply
 from slurm_burst.core.decisions import Decision
 from slurm_burst.core.demand.from_slurm import Demand
 from slurm_burst.core.effects import SetNodeState
-from slurm_burst.core.events import InstanceRetired
+from slurm_burst.core.events import InstanceRetired, OverflowFailed
 from slurm_burst.core.instances.pairing import NodeWithInstance
 from slurm_burst.core.jobs.requeueing import comment, note_requeue
 from slurm_burst.core.launches.rollback import roll_back_earlier_launches
 from slurm_burst.core.nodes.set_down import set_down
 from slurm_burst.core.nodes.states import NodeState
+from slurm_burst.core.overflow.record import key_of
 from slurm_burst.core.snapshot import Snapshot
 
 
@@ -22,11 +23,23 @@ def refuse(snapshot: Snapshot, supply: Supply, demand: Demand, blocker: Blocker)
         return
     if rolled_back := list(roll_back_earlier_launches(demand, blocker.cause)):
         yield from rolled_back
+    elif demand.is_overflow:
+        yield from _give_up_overflow(snapshot, demand, blocker)
     elif blocker.delay is Delay.POLICY and not (demand.jobs and all(job.batch for job in demand.jobs)):
         for job in demand.jobs:
             yield from comment(snapshot, job, blocker.reason)
     else:
         yield from _requeue_and_set_down(snapshot, supply, demand, blocker)
+
+
+def _give_up_overflow(snapshot: Snapshot, demand: Demand, blocker: Blocker) -> Iterator[Decision]:
+    """Its jobs have not been changed, so they simply go on waiting where they are."""
+    for pair in demand.nodes:
+        yield from set_down(snapshot, pair.node, blocker.reason)
+    # Otherwise a back-off or the budget keeps the next pass from asking again.
+    if blocker.delay is Delay.REFUSED and not blocker.reason.retry_at:
+        assignments = snapshot.state.overflow.assignments
+        yield from (OverflowFailed(assignments[key_of(job)].kind, blocker.reason) for job in demand.jobs)
 
 
 def _requeue_and_set_down(

@@ -117,7 +117,18 @@ def ends_of(snapshot: Snapshot, job: Job) -> dict[str, float]:
 
 
 def job_ends(snapshot: Snapshot) -> JobEnds:
-    """For the jobs that have fitted. Where the snapshot may lack some of them, the last answer stands."""
+    """For the jobs that have fitted, including those that overflow has set nodes aside for."""
+    ends = _ends_of_placed_jobs(snapshot)
+    jobs = {id(job): job for jobs in snapshot.assigned_jobs.values() for job in jobs}
+    for job in jobs.values() if snapshot.config.checks_jobs else ():
+        for name, end in ends_of(snapshot, job).items():
+            by_account = ends.setdefault(name, {})
+            by_account[job.account] = max(end, by_account.get(job.account, end))
+    return ends
+
+
+def _ends_of_placed_jobs(snapshot: Snapshot) -> JobEnds:
+    """Where the snapshot may lack some of the jobs, the last answer stands."""
     now, nodes = snapshot.now, snapshot.state.nodes
     known: JobEnds = {}
     if not snapshot.config.checks_jobs:

@@ -15,6 +15,7 @@ from slurm_burst.core.reason_formats import without_headline
 from slurm_burst.core.snapshot import Snapshot
 
 _SWITCHED_OFF = (NodeState.POWERED_DOWN, NodeState.POWERING_DOWN)
+_BREAKERS = (reasons.BOOTS_KEEP_FAILING, reasons.FAULTS_KEEP_COMING)
 
 
 def tend_switched_off_nodes(
@@ -46,7 +47,7 @@ def tend_switched_off_nodes(
         elif node.state.isdisjoint(("POWER_UP", "MAINTENANCE")):
             if name in resource.static_names:
                 yield SetNodeState(name, "POWER_UP", reasons.STATIC_NODE())
-            elif name in probes and _jobs_wait_for(snapshot, pair):
+            elif name in probes and (_overflow_waits_for(snapshot, pair) or _jobs_wait_for(snapshot, pair)):
                 yield SetNodeState(name, "POWER_UP", reasons.BOOT_PROBE())
             elif may_seem_unavailable(pair) and _jobs_wait_for(snapshot, pair):
                 yield SetNodeState(name, "IDLE", reasons.SEEMS_UNAVAILABLE())
@@ -134,6 +135,12 @@ def _is_on_trial(snapshot: Snapshot, resource: str, pair: NodeWithInstance) -> b
     if not record or record.is_retired or record.fault_reason:
         return False
     return not record.reached_at or is_on_probation(snapshot.state.capacity.breakers[resource], pair)
+
+
+def _overflow_waits_for(snapshot: Snapshot, pair: NodeWithInstance) -> bool:
+    """Whether a breaker keeps jobs from overflowing to the node's queue."""
+    obstacles = snapshot.state.overflow.obstacles.items()
+    return any(kind.queue in pair.node.partitions and why.involves(_BREAKERS) for kind, why in obstacles)
 
 
 def _jobs_wait_for(snapshot: Snapshot, pair: NodeWithInstance) -> bool:

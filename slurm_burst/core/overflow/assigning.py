@@ -1,0 +1,222 @@
+"""Decides from a read of the waiting jobs which of them get nodes, and which may now use their queue."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cache, partial
+
+from slurm_burst import hostlist
+from slurm_burst.core import reasons
+from slurm_burst.core.capacity.supply import Supply
+from slurm_burst.core.decisions import Decision
+from slurm_burst.core.effects import AddQueue, RemoveQueue, SetNodeState
+from slurm_burst.core.events import (
+    JobAssigned,
+    OverflowFailed,
+    OverflowWorked,
+    PoweredUpAhead,
+    WaitingJobsJudged,
+)
+from slurm_burst.core.nodes.states import NodeState
+from slurm_burst.core.overflow import eligibility, partitions, prospects
+from slurm_burst.core.overflow.choosing import Chooser
+from slurm_burst.core.overflow.following import are_ready, has_its_nodes
+from slurm_burst.core.overflow.record import Assignment, AssignmentState, JobKind, key_of, kind_of
+from slurm_burst.core.overflow.room import Room
+from slurm_burst.core.reason import Reason
+from slurm_burst.core.snapshot import Snapshot
+from slurm_burst.slurm.types import Job
+from slurm_burst.slurm.waiting_types import WaitingJob, WaitingJobs
+
+# Slurm tries a job within seconds of an update, and all jobs every sched_interval, which is 60 s by default.
+_TIME_TO_START = 75
+# Until then, a node may show as full because of the very job that was offered it.
+_SETTLE_TIME = 5
+_MOST_ASSIGNMENTS = 10_000
+# Each is a request to slurmctld, which the pass waits for. The next read brings the rest.
+_UPDATES_PER_PASS = 100
+
+
+class OverflowPlanner:
+    """One pass's decisions on the waiting jobs. It comes after the launches, which have the first claim."""
+
+    def __init__(self, snapshot: Snapshot, supply: Supply, read: WaitingJobs) -> None:
+        self._snapshot, self._read, self._old = snapshot, read, snapshot.state.overflow
+        self._room = Room(snapshot, read)
+        self.chooser = Chooser(snapshot, supply, read, self._room)
+        self._nodes_in = cache(partial(partitions.nodes_in, nodes=snapshot.all_nodes.values()))
+        self._kept: dict[str, tuple[Assignment, WaitingJob]] = {}
+        self._ended: set[str] = set()  # the jobs whose assignment ends in this pass
+        self._kinds: set[JobKind] = set()  # of the assignments
+        self._obstacles: dict[JobKind, Reason] = {}
+        self._expected_at: dict[int, float] = {}
+        self.next_due = math.inf  # when the next job will have waited long enough
+
+    def plan(self) -> Iterator[Decision]:
+        yield from self._review_assignments()
+        for waiting in self._read.jobs:
+            if queue := partitions.added_queue(waiting.job):
+                yield from self._remove_stray_queue(waiting, queue)
+            else:
+                yield from self._assign(waiting)
+        yield from self._offer_ready_nodes()
+        if off := self.chooser.to_power_up:
+            yield PoweredUpAhead(off)
+            yield from (SetNodeState(name, "POWER_UP", reasons.FOR_OVERFLOW()) for name in off)
+        yield from self._release_unused_nodes()
+        if (self._obstacles, self._expected_at) != (self._old.obstacles, self._old.expected_at):
+            yield WaitingJobsJudged(self._obstacles, self._expected_at)
+
+    def _review_assignments(self) -> Iterator[Decision]:
+        records: dict[int, list[WaitingJob]] = {
+            each.job.array_id: [] for each in self._old.assignments.values()
+        }
+        for waiting in self._read.jobs if records else ():
+            if waiting.job.array_id in records:
+                records[waiting.job.array_id].append(waiting)
+        for key, old in self._old.assignments.items():
+            if old.state is not AssignmentState.LAPSED and not has_its_nodes(self._snapshot, old):
+                self._ended.add(key)  # following.py deals with that
+                continue
+            found = _find(records[old.job.array_id], old.job)
+            if found and found.job.restarts == old.job.restarts:
+                yield from self._review(old, found)
+                continue
+            yield JobAssigned(key, None)
+            if old.offered_at and old.kind in self._old.setbacks:
+                yield OverflowWorked(old.kind)
+
+    def _review(self, old: Assignment, waiting: WaitingJob) -> Iterator[Decision]:
+        """Keeps the assignment of a job that still waits, if it still makes sense."""
+        snapshot, key, queue = self._snapshot, key_of(old.job), old.kind.queue
+        is_wanted = queue in eligibility.queues_for(snapshot.config, waiting.job) and not waiting.job.held
+        objection = is_wanted and eligibility.objection(snapshot.config, self._read, waiting, queue)
+        waited = snapshot.waiting_read_at - old.offered_at if old.offered_at else 0.0
+        if not is_wanted or (objection and not old.offered_at):
+            pass
+        elif old.state is AssignmentState.LAPSED or objection:
+            yield OverflowFailed(old.kind, reasons.NOT_STARTED_IN_QUEUE(reason=waiting.job.reason))
+        elif self._is_still_possible(old, waiting, waited):
+            if waited < _TIME_TO_START:
+                self._keep(old, waiting)
+                self._room.take(old)
+                self.chooser.allowance.take(old)
+                self.chooser.count_unlaunched(old)
+                return
+            is_shared = any(snapshot.nodes[name].busy for name in old.job.nodes)
+            yield OverflowFailed(old.kind, reasons.NOT_STARTED_IN_QUEUE(reason=waiting.job.reason), is_shared)
+        self._ended.add(key)
+        yield JobAssigned(key, None)
+
+    def _is_still_possible(self, old: Assignment, waiting: WaitingJob, waited: float) -> bool:
+        if old.offered_at and waited < _SETTLE_TIME:
+            return True
+        # A job's time limit and memory can show otherwise once it has a second partition.
+        if not old.offered_at and kind_of(waiting, old.kind.queue) != old.kind:
+            return False
+        if (old.kind.submitter, old.kind.queue) not in self._read.access:
+            return False
+        pairs = map(self._snapshot.pairs.__getitem__, old.job.nodes)
+        has_room = all(self._room.has_room(pair, old.job, old.share) for pair in pairs)
+        return has_room and not self.chooser.allowance.exceeded_by(old)
+
+    def _keep(self, assignment: Assignment, waiting: WaitingJob) -> None:
+        self._kept[key_of(assignment.job)] = assignment, waiting
+        self._kinds.add(assignment.kind)
+
+    def _remove_stray_queue(self, waiting: WaitingJob, queue: str) -> Iterator[Decision]:
+        """With no nodes set aside, Slurm could give the job nodes that the cloud then refuses."""
+        for job in _each_task(waiting):
+            kept = self._kept.get(key_of(job))
+            if not (kept and kept[0].offered_at):
+                yield RemoveQueue(job, queue, self._nodes_in(queue))
+
+    def _assign(self, waiting: WaitingJob) -> Iterator[Decision]:
+        kinds: list[JobKind] | None = None
+        for job in _each_task(waiting):
+            if (key := key_of(job)) in self._kept:
+                yield from self._hasten(key)
+            elif key not in self._ended:
+                kinds = self._due_kinds(waiting) if kinds is None else kinds
+                if not (new := next(filter(None, (self._try(job, kind) for kind in kinds)), None)):
+                    return
+                self._keep(new, waiting)
+                yield JobAssigned(key, new)
+
+    def _due_kinds(self, waiting: WaitingJob) -> list[JobKind]:
+        """The job's kind in each queue that may take it now."""
+        config, now, job, kinds = self._snapshot.config, self._snapshot.now, waiting.job, []
+        for queue in eligibility.queues_for(config, job):
+            if eligibility.objection(config, self._read, waiting, queue):
+                continue
+            if (due_at := eligibility.due_at(config.overflow[queue], waiting)) > now:
+                self.next_due = min(self.next_due, due_at)
+                continue
+            if expected_at := prospects.expected_start(self._old, job, queue, now):
+                self._expected_at[job.id] = expected_at
+            if eligibility.has_no_reason_yet(job) or prospects.why_to_wait(self._old, job, expected_at, now):
+                self.next_due = min(self.next_due, now + config.sync.interval)
+            else:
+                kinds.append(kind_of(waiting, queue))
+        return kinds
+
+    def _try(self, job: Job, kind: JobKind) -> Assignment | None:
+        if kind in self._obstacles or len(self._kept) >= _MOST_ASSIGNMENTS:
+            return None
+        now, setback = self._snapshot.now, self._old.setbacks.get(kind)
+        if setback and setback.failure_count and (now < setback.until or kind in self._kinds):
+            self._obstacles[kind] = setback.cause.until(setback.until if now < setback.until else 0.0)
+            return None
+        outcome = self.chooser.assign(replace(job, state="CONFIGURING", started_at=now), kind)
+        if isinstance(outcome, Assignment):
+            return outcome
+        # An array's %limit says nothing of other jobs.
+        if job.array_id not in self._read.free_task_slots or outcome.code != reasons.AT_SLURMS_LIMIT:
+            self._obstacles[kind] = outcome
+        return None
+
+    def _hasten(self, key: str) -> Iterator[Decision]:
+        old, waiting = self._kept[key]
+        if len(old.job.nodes) == 1 and not old.offered_at and not are_ready(self._snapshot, old):
+            if new := self.chooser.move_to_ready_node(old):
+                self._keep(new, waiting)
+                yield JobAssigned(key, new)
+
+    def _offer_ready_nodes(self) -> Iterator[Decision]:
+        """It also repeats an update that Slurm has not taken."""
+        ready = [
+            (assignment, waiting)
+            for assignment, waiting in self._kept.values()
+            if not partitions.added_queue(waiting.job) and are_ready(self._snapshot, assignment)
+        ]
+        ready.sort(key=lambda each: (bool(each[0].offered_at), -each[1].priority))
+        for assignment, waiting in ready[:_UPDATES_PER_PASS]:
+            job, queue = assignment.job, assignment.kind.queue
+            if not assignment.offered_at:
+                offered = replace(assignment, state=AssignmentState.OFFERED, offered_at=self._snapshot.now)
+                yield JobAssigned(key_of(job), offered)
+            own = set(job.nodes)
+            others = hostlist.fold(name for name in self._nodes_in(queue) if name not in own)
+            yield AddQueue(job, queue, partitions.with_queue(waiting, queue, others))
+
+    def _release_unused_nodes(self) -> Iterator[Decision]:
+        """A node that is still booting is left to finish, since the next job may be due by then."""
+        if self._ended:
+            return  # those jobs may want them again
+        for name in self._old.powered_up:
+            pair = self._snapshot.pairs.get(name)
+            if pair and pair.node_state is NodeState.UP and not (pair.node.busy or pair.node.out_of_service):
+                if not self._room.is_assigned(name) and "POWER_DOWN" not in pair.node.state:
+                    yield SetNodeState(name, "POWER_DOWN", reasons.NO_JOB_OVERFLOWS())
+
+
+def _each_task(waiting: WaitingJob) -> Iterator[Job]:
+    if not waiting.tasks:
+        return iter([waiting.job])
+    return (replace(waiting.job, array_task=str(task)) for tasks in waiting.tasks for task in tasks)
+
+
+def _find(records: list[WaitingJob], job: Job) -> WaitingJob | None:
+    if not job.array_task:
+        return next(iter(records), None)
+    return next((each for each in records if any(int(job.array_task) in tasks for tasks in each.tasks)), None)

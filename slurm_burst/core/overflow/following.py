@@ -1,0 +1,60 @@
+"""Follows the assigned nodes in every pass, between the reads of the waiting jobs."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cache, partial
+
+from slurm_burst.core.decisions import Decision
+from slurm_burst.core.effects import RemoveQueue
+from slurm_burst.core.events import JobAssigned
+from slurm_burst.core.overflow import partitions
+from slurm_burst.core.overflow.record import Assignment, AssignmentState, key_of
+from slurm_burst.core.overflow.room import is_in_service, is_off, is_ready
+from slurm_burst.core.snapshot import Snapshot
+
+
+def has_its_nodes(snapshot: Snapshot, assignment: Assignment) -> bool:
+    """Whether they are all up or on their way, and in one region."""
+    pairs = [pair for name in assignment.job.nodes if (pair := snapshot.pairs.get(name)) and pair.resource]
+    regions = {pair.instance.location.place for pair in pairs if pair.instance}
+    usable = sum(is_in_service(pair) and not is_off(pair) for pair in pairs)
+    return usable == len(assignment.job.nodes) and len(regions) <= 1
+
+
+def are_ready(snapshot: Snapshot, assignment: Assignment) -> bool:
+    return all(name in snapshot.pairs and is_ready(snapshot.pairs[name]) for name in assignment.job.nodes)
+
+
+def awaits_read(snapshot: Snapshot) -> bool:
+    """Whether some job's nodes are ready. It gets its queue only after a fresh read."""
+    assignments = snapshot.state.overflow.assignments.values()
+    return any(each.state is AssignmentState.BOOTING and are_ready(snapshot, each) for each in assignments)
+
+
+def follow_assignments(snapshot: Snapshot) -> Iterator[Decision]:
+    """Takes the queue off each job whose nodes are gone, before Slurm can give them to it powered down."""
+    assignments = snapshot.state.overflow.assignments
+    nodes_in = cache(partial(partitions.nodes_in, nodes=snapshot.all_nodes.values()))
+    for key, old in assignments.items():
+        if old.state is AssignmentState.LAPSED or has_its_nodes(snapshot, old):
+            continue
+        if old.offered_at:
+            yield RemoveQueue(old.job, old.kind.queue, nodes_in(old.kind.queue))
+        yield JobAssigned(
+            key, replace(old, state=AssignmentState.LAPSED) if _sat_idle(snapshot, old) else None
+        )
+    # A job that is requeued has the queue again. It must lose that before its requeue hold ends.
+    for job in snapshot.jobs_at_hand:
+        if (queue := partitions.added_queue(job)) and not job.holds_many_tasks:
+            known = assignments.get(key_of(job))
+            if not known or known.job.restarts != job.restarts:
+                yield RemoveQueue(job, queue, nodes_in(queue))
+
+
+def _sat_idle(snapshot: Snapshot, assignment: Assignment) -> bool:
+    """Whether Slurm has powered down a sound node that was up for the job."""
+    pairs = (snapshot.pairs[name] for name in assignment.job.nodes if name in snapshot.pairs)
+    return any(
+        "POWERING_DOWN" in pair.node.state and not pair.node.out_of_service and not pair.node.reason
+        for pair in pairs
+    )

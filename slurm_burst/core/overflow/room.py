@@ -1,0 +1,150 @@
+"""What is free on our nodes, once the shares of the assigned jobs are taken off."""
+
+from collections import defaultdict, deque
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+
+from slurm_burst.backends.types import Place
+from slurm_burst.config.model import Resource
+from slurm_burst.core.instances.pairing import InstanceState, NodeWithInstance
+from slurm_burst.core.launches.allowed import allowed_sources, may_run_on
+from slurm_burst.core.launches.record import Launch
+from slurm_burst.core.nodes.states import NodeState
+from slurm_burst.core.overflow.fitting import whole
+from slurm_burst.core.overflow.record import Assignment, JobKind, Share
+from slurm_burst.core.snapshot import Snapshot
+from slurm_burst.slurm.types import Job
+from slurm_burst.slurm.waiting_types import WaitingJobs
+
+_TAKES_NO_JOB = ("MAINTENANCE", "RESERVED", "POWER_DOWN", "POWERING_DOWN", "INVALID_REG")
+_WORKING = (InstanceState.BOOTING, InstanceState.SERVING)
+
+
+def is_in_service(pair: NodeWithInstance) -> bool:
+    is_open = not pair.node.out_of_service and pair.node.state.isdisjoint(_TAKES_NO_JOB)
+    if pair.node_state is NodeState.UP:
+        return is_open and pair.instance_state in _WORKING
+    return is_open and pair.node_state in (NodeState.POWERING_UP, NodeState.POWERED_DOWN)
+
+
+def is_off(pair: NodeWithInstance) -> bool:
+    return pair.node_state is NodeState.POWERED_DOWN and "POWER_UP" not in pair.node.state
+
+
+def is_ready(pair: NodeWithInstance) -> bool:
+    """Whether a job would start on it at once. A blocked port would cost the job its place in the queue."""
+    is_up = pair.node_state is NodeState.UP and "NOT_RESPONDING" not in pair.node.state
+    return is_up and bool(pair.record and pair.record.reached_at)
+
+
+class Room:
+    """The nodes during one pass. Those that it offers for a job are each good for that job."""
+
+    def __init__(self, snapshot: Snapshot, read: WaitingJobs) -> None:
+        self._snapshot, self._read = snapshot, read
+        self._assigned: dict[str, list[Assignment]] = defaultdict(list)
+        self._switched_on: dict[str, list[NodeWithInstance]] = defaultdict(list)  # by resource, in this pass
+        # By resource, kind of job and readiness, the nodes that were not yet found too full.
+        self._candidates: dict[tuple[str, JobKind, bool], deque[NodeWithInstance]] = {}
+        self._unused: dict[str, deque[NodeWithInstance]] = {}
+
+    def take(self, assignment: Assignment) -> None:
+        for name in assignment.job.nodes:
+            self._assigned[name].append(assignment)
+
+    def give_back(self, assignment: Assignment) -> None:
+        for name in assignment.job.nodes:
+            self._assigned[name].remove(assignment)
+        self._candidates = {key: nodes for key, nodes in self._candidates.items() if key[2]}
+
+    def switch_on(self, resource: Resource, pairs: Sequence[NodeWithInstance]) -> None:
+        self._switched_on[resource.id] += pairs
+        for (id, _, ready), nodes in self._candidates.items():
+            nodes += pairs if id == resource.id and not ready else ()
+
+    def is_assigned(self, name: str) -> bool:
+        return bool(self._assigned.get(name))
+
+    def has_room(self, pair: NodeWithInstance, job: Job, share: Share) -> bool:
+        node = pair.node
+        gpus = self._read.gpus_in_use.get(node.name, node.gpus) if node.busy else 0
+        used = [
+            Share(node.allocated_cpus, node.allocated_memory_mib, gpus),
+            *(each.share for each in self._assigned.get(node.name, ())),
+            share,
+        ]
+        has_space = all(sum(parts) <= limit for limit, *parts in zip(whole(node), *used, strict=True))
+        return has_space and self._suits(pair, job)
+
+    def one_node(
+        self, resource: Resource, kind: JobKind, job: Job, share: Share, ready: bool
+    ) -> NodeWithInstance | None:
+        """A node with room for the share, among those that are ready or else those that are booting."""
+        if (key := (resource.id, kind, ready)) not in self._candidates:
+            self._candidates[key] = deque(pair for pair in self._on(resource) if is_ready(pair) == ready)
+        nodes = self._candidates[key]
+        while nodes and not self.has_room(nodes[0], job, share):
+            nodes.popleft()
+        return nodes[0] if nodes else None
+
+    def free_by_region(self, resource: Resource, job: Job) -> dict[Place, list[NodeWithInstance]]:
+        """The nodes that have an instance and no job, with the ready ones first."""
+        found = defaultdict(list)
+        for pair in sorted(self._on(resource), key=is_ready, reverse=True):
+            if pair.instance and self.has_room(pair, job, whole(pair.node)):
+                found[pair.instance.location.place].append(pair)
+        return found
+
+    def off(self, resource: Resource, job: Job, count: int) -> list[NodeWithInstance]:
+        """Up to that many nodes that could be powered up."""
+        if resource.id not in self._unused:
+            self._unused[resource.id] = deque(
+                p for p in self._pairs_of(resource) if is_off(p) and not p.record
+            )
+        nodes, found = self._unused[resource.id], list[NodeWithInstance]()
+        while nodes and self.is_assigned(nodes[0].node.name):
+            nodes.popleft()
+        for pair in nodes:
+            if len(found) == count:
+                break
+            if not self.is_assigned(pair.node.name) and not self._is_reserved(pair, job):
+                found.append(pair)
+        return found
+
+    @cached_property
+    def launches(self) -> dict[str, Launch]:
+        """By node, the launch that it waits for."""
+        awaited = (each for each in self._snapshot.state.launches.records.values() if each.is_awaited)
+        return {name: launch for launch in awaited for name in launch.nodes}
+
+    def _pairs_of(self, resource: Resource) -> Iterable[NodeWithInstance]:
+        pairs = map(self._snapshot.pairs.get, resource.node_names)
+        return (pair for pair in pairs if pair and is_in_service(pair))
+
+    def _on(self, resource: Resource) -> list[NodeWithInstance]:
+        return [*self._already_on[resource.id], *self._switched_on[resource.id]]
+
+    @cached_property
+    def _already_on(self) -> dict[str, list[NodeWithInstance]]:
+        resources = self._snapshot.config.resources.items()
+        return {id: [pair for pair in self._pairs_of(each) if not is_off(pair)] for id, each in resources}
+
+    def _suits(self, pair: NodeWithInstance, job: Job) -> bool:
+        resource, name = pair.resource, pair.node.name
+        if not resource or self._is_reserved(pair, job):
+            return False
+        if pair.instance:
+            return may_run_on(resource, pair.instance, job)
+        allowed = allowed_sources(resource, [job])
+        if launch := self.launches.get(name):
+            return any(source.key == launch.source for source in allowed)
+        # Its source is still to be chosen. Other jobs must not narrow that choice, nor have theirs narrowed.
+        others = self._assigned.get(name)
+        return not pair.node.busy and (not others or allowed_sources(resource, [others[0].job]) == allowed)
+
+    def _is_reserved(self, pair: NodeWithInstance, job: Job) -> bool:
+        """Whether the job could run into a reservation there, which Slurm would not allow."""
+        if (start := self._read.reserved_from.get(pair.node.name)) is None:
+            return False
+        boot = pair.resource.boot_timeout if pair.resource and not is_ready(pair) else 0
+        return job.time_limit is None or self._snapshot.now + boot + job.time_limit > start

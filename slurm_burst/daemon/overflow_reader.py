@@ -1,0 +1,119 @@
+"""Reads the jobs that wait in the site's partitions, in the background, and hands each read to one pass."""
+
+import math
+from dataclasses import replace
+
+from slurm_burst.config.model import Config
+from slurm_burst.core import reasons
+from slurm_burst.core.overflow.following import awaits_read
+from slurm_burst.core.snapshot import Snapshot
+from slurm_burst.daemon.context import Context
+from slurm_burst.daemon.passes import Pass
+from slurm_burst.daemon.problems import internal_error
+from slurm_burst.slurm.types import SlurmError
+from slurm_burst.slurm.waiting_types import WaitingJobs
+
+_SUBJECT = "reading the jobs that may overflow"
+_SHORTEST_INTERVAL, _LONGEST_INTERVAL = 2, 60
+# slurmctld schedules nothing while it packs its jobs. So the pause after a read is at least this many times
+# as long as the read: for nodes that are ready, for a job that has become due, and otherwise.
+_PACE_IF_READY, _PACE_IF_DUE, _USUAL_PACE = 1, 10, 100
+_KEPT_FOR = 5
+
+
+def partitions_read(config: Config) -> set[str]:
+    return {name for rule in config.overflow.values() for name in rule.partitions}
+
+
+class OverflowReader:
+    """The reads of the waiting jobs. At most one is out."""
+
+    def __init__(self, context: Context) -> None:
+        self._context, self._clock = context, context.ports.steady_clock
+        self._read: WaitingJobs | None = None
+        self._is_reading = self._has_ready_nodes = False
+        self._generation = 0  # a read that began in an earlier one is dropped
+        self._seconds = 0.0  # that the last read took
+        self._finished_at = -math.inf  # by the steady clock
+        self._began_at, self._next_due = 0.0, math.inf  # by the host's clock
+
+    def start_over(self) -> None:
+        self._read, self._finished_at, self._generation = None, -math.inf, self._generation + 1
+
+    def read_now(self) -> None:
+        """For a command, which can wait."""
+        config, began_at = self._context.config, self._context.now
+        if config.overflow:
+            self._finish(self._generation, began_at, self._clock(), self._ask(config))
+
+    def add_to(self, snapshot: Snapshot) -> Snapshot:
+        if self._read and self._clock() - self._finished_at > _KEPT_FOR:
+            self._read = None
+        return (
+            replace(snapshot, waiting=self._read, waiting_read_at=self._began_at) if self._read else snapshot
+        )
+
+    def note(self, done: Pass) -> None:
+        """Call with each pass that is carried out."""
+        if done.snapshot.waiting and not done.lacks_jobs:
+            self._read, self._next_due = None, done.plan.next_overflow
+        state = replace(done.snapshot.state, overflow=self._context.state.overflow)
+        self._has_ready_nodes = awaits_read(replace(done.snapshot, state=state))
+
+    def poll(self) -> float:
+        """Starts a read if one is due, and returns when the next one is."""
+        context, config = self._context, self._context.config
+        if not config.overflow or self._is_reading:
+            return math.inf
+        if (left := self._seconds_left()) > 0:
+            return context.now + left
+        generation, began_at, began = self._generation, context.now, self._clock()
+        self._is_reading = True
+        try:
+            context.ports.runner.submit(
+                lambda: self._ask(config), lambda result: self._finish(generation, began_at, began, result)
+            )
+        except RuntimeError as error:  # the host is out of threads
+            self._finish(generation, began_at, began, error)
+        return math.inf
+
+    def _seconds_left(self) -> float:
+        context, since = self._context, self._clock() - self._finished_at
+        overflow, interval = context.state.overflow, context.config.sync.interval
+        if self._read:
+            return _KEPT_FOR - since
+        # A job must be seen before it is due.
+        after = min(rule.after for rule in context.config.overflow.values())
+        usual = min(max(after / 2, _SHORTEST_INTERVAL), _LONGEST_INTERVAL)
+        if overflow.assignments or overflow.powered_up:
+            left = max(min(usual, interval), _PACE_IF_DUE * self._seconds) - since
+        else:
+            slowest = max(after / 2, _PACE_IF_DUE * self._seconds)
+            paced = min(_USUAL_PACE * self._seconds, slowest)
+            left = max(min(usual, interval) if overflow.obstacles else usual, paced) - since
+        left = min(left, max(self._next_due - context.now, _PACE_IF_DUE * self._seconds - since))
+        return min(left, _PACE_IF_READY * self._seconds - since) if self._has_ready_nodes else left
+
+    def _ask(self, config: Config) -> WaitingJobs | Exception:
+        try:
+            return self._context.ports.overflow.waiting_jobs(partitions_read(config), config.overflow)
+        except Exception as error:
+            return error
+
+    def _finish(
+        self, generation: int, began_at: float, began: float, result: WaitingJobs | Exception
+    ) -> None:
+        context, overflow = self._context, self._context.state.overflow
+        self._is_reading = False
+        if generation != self._generation:
+            return
+        self._finished_at, self._seconds = self._clock(), self._clock() - began
+        self._has_ready_nodes, self._next_due, problem = False, math.inf, None
+        if isinstance(result, SlurmError):
+            problem, self._seconds = reasons.SLURM_ERROR(error=str(result)), 0.0
+        elif isinstance(result, Exception):
+            context.log_traceback("reading the waiting jobs failed", result)
+            problem = internal_error(result)
+        elif result.jobs or overflow.assignments or overflow.powered_up or overflow.obstacles:
+            self._read, self._began_at, context.needs_pass = result, began_at, True
+        context.problems.report(_SUBJECT, problem)
