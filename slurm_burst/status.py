@@ -72,6 +72,12 @@ def _problems_from_outside(
         yield "disk", reasons.DISK_FULL(path=str(state_dir))
 
 
+def is_paused(resource: dict[str, Any]) -> bool:
+    """Whether nothing but pauses blocks this entry of the status's `resources`."""
+    codes = set(resource.get("codes", ()))
+    return bool(codes) and codes <= {reasons.PAUSED.name, reasons.PAUSED_FOR.name}
+
+
 def read_nodes(state_dir: Path) -> list[dict[str, Any]]:
     """Every node that is not simply off."""
     path = state_dir / NODES_NAME
@@ -88,6 +94,7 @@ def _never_published() -> dict[str, Any]:
         "cluster": "",
         "daemon": {"running": False},
         "paused": "",
+        "paused_for": None,  # so a command can tell a daemon that knows no such pauses
         "problems": {},
         "jobs": {"read_at": None, "queues": {}},
         "nodes_out_of_use": {"all": 0, "needing_admin": 0},

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from slurm_burst.backends.source import Source
 from slurm_burst.backends.types import Health, Instance, LaunchResult, Listing, Location, Offering, Refusal
 from slurm_burst.config.model import Config
+from slurm_burst.core.capacity.record import PauseScope
 from slurm_burst.core.instances.pairing import NodeWithInstance
 from slurm_burst.core.instances.record import Fault
 from slurm_burst.core.jobs.record import CheckedRun, Losses, Requeue, RequeueStep, Restriction
@@ -394,6 +395,7 @@ class PauseOrdered(Event):
 
     paused: bool
     note: str
+    scope: PauseScope | None = None  # None stands for the pause of everything
 
 
 @dataclass(frozen=True)
@@ -424,6 +426,7 @@ class TookCharge(Event):
     may_lack_instances: bool  # the journal is new, behind or incomplete
     may_lack_checks_until: float = 0.0  # a job that began before then may have fitted without a record
     parents: Mapping[str, str] = field(default_factory=dict)  # by account
+    paused_for: Mapping[PauseScope, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

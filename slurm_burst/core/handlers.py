@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
 from slurm_burst.core import events as on
-from slurm_burst.core.capacity import backoffs, breaker, locations, offerings, waiting
+from slurm_burst.core.capacity import backoffs, breaker, locations, offerings, pauses, waiting
 from slurm_burst.core.effects import Effect
 from slurm_burst.core.instances import billing, faulty, retirement, termination, tracking
 from slurm_burst.core.jobs import (
@@ -133,7 +133,7 @@ HANDLERS = dict(
         _each(on.ConsoleRead, tracking.note_console),
         # From hooks and admins.
         _each(on.NodesSuspended, observations.note_suspension),
-        _each(on.PauseOrdered, backoffs.set_pause),
+        _each(on.PauseOrdered, pauses.set_pause),
         _each(on.RetryOrdered, backoffs.clear, ports.clear_problems, requeues.retry_now),
         _each(on.RecycleOrdered, tracking.mark_for_recycling),
         # From the daemon itself.

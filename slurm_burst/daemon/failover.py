@@ -35,6 +35,7 @@ class Failover:
                 may_lack_instances,
                 lost_until,
                 shared.parents,
+                shared.paused_for,
             )
         )
         journal.has_gaps = False
@@ -55,6 +56,7 @@ class Failover:
             # Until the journal has caught up, a restart must not take it to know all.
             journal=context.ports.journal.id + (_BEHIND if is_behind else ""),
             paused=capacity.paused,
+            paused_for=dict(capacity.paused_for),
             locations=tuple(sorted(capacity.used_locations)),
             recipes=dict(capacity.recipes),
             parents=context.state.money.parents,

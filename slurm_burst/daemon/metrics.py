@@ -15,6 +15,7 @@ from slurm_burst.daemon.grant_warnings import reached
 from slurm_burst.daemon.passes import Pass
 from slurm_burst.daemon.status_writer import StatusWriter
 from slurm_burst.journal.events import LoggedEvent
+from slurm_burst.status import is_paused
 
 _PREFIX = "slurm_burst_"
 _BOOT_BUCKETS = (15, 30, 45, 60, 90, 120, 180, 300, 600, 1200)
@@ -83,7 +84,7 @@ class Exporter(Collector):
             ("slurm_up", "0 while slurmctld does not answer.", daemon["role"] != "no controller"),
             ("last_pass_timestamp_seconds", "When the last pass began.", daemon["last_pass_at"]),
             ("last_pass_duration_seconds", "Its time to read Slurm and plan.", daemon["last_pass_seconds"]),
-            ("paused", "1 while an admin has paused launches.", bool(status["paused"])),
+            ("paused", "1 while an admin has paused all launches.", bool(status["paused"])),
             ("instances", "Instances that are billing.", status["instances"]),
             ("launches_in_flight", "Launches that await an answer.", status["launches_in_flight"]),
         ):
@@ -103,6 +104,10 @@ class Exporter(Collector):
         yield _gauge("nodes_out_of_use", "Nodes that can take no job.", ("needs_admin",), by_label)
         blocked = {(id,): bool(each["set_aside"]) for id, each in resources.items()}
         yield _gauge("set_aside", "1 while a resource cannot launch.", ("resource",), blocked)
+        pauses = {(f"{each['scope']}/{each['name']}",): 1 for each in status["paused_for"]}
+        yield _gauge("paused_for", "1 for each queue or cloud that is paused.", ("scope",), pauses)
+        paused = {(id,): is_paused(each) for id, each in resources.items()}
+        yield _gauge("resource_paused", "1 while only pauses block a resource.", ("resource",), paused)
         backoffs = Tally((backoff["resource"], backoff["cause"]) for backoff in status["backoffs"])
         yield _gauge("backoffs", "Offerings that are avoided.", ("resource", "cause"), backoffs)
         for key, (name, meaning) in _SPEND.items():

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from slurm_burst import hostlist
 from slurm_burst.core import events, reasons
+from slurm_burst.core.capacity.record import PauseScope
 from slurm_burst.core.update import LogEntry
 from slurm_burst.daemon.context import Context
 from slurm_burst.journal.corrections import Correction
@@ -13,13 +14,17 @@ from slurm_burst.journal.corrections import Correction
 class Request:
     """One file of the request spool."""
 
-    kind: str  # resume, suspend, resume_fail, pause, unpause, retry, recycle, confirm_move or correct
+    kind: str  # resume, or one that `apply` lists
     at: float
     nodes: str = ""
     resources: tuple[str, ...] = ()  # for retry; empty means all
     why: str = ""
     jobs: tuple[int, ...] = ()  # for resume, those that Slurm named
     correction: Correction | None = None  # for correct; the command has recorded it already
+    # For pause_scope and unpause_scope. They are kinds of their own, since a daemon of an earlier release
+    # would overlook these two fields, and pause or unpause everything.
+    scope: str = ""  # queue or cloud; or cluster, which stands for the pause of everything
+    names: tuple[str, ...] = ()  # of the queues or clouds
 
     @property
     def from_hook(self) -> bool:
@@ -38,8 +43,17 @@ def apply(context: Context, request: Request) -> None:
     match request.kind:
         case "suspend" | "resume_fail":
             context.apply(events.NodesSuspended(nodes, request.at))
-        case "pause" | "unpause":
-            context.apply(events.PauseOrdered(request.kind == "pause", request.why))
+        case "pause":
+            context.apply(events.PauseOrdered(True, request.why))
+        case "unpause":
+            for scope in (None, *context.state.capacity.paused_for):
+                context.apply(events.PauseOrdered(False, request.why, scope))
+        case "pause_scope" | "unpause_scope" if request.scope in ("queue", "cloud"):
+            for name in request.names:
+                scope = PauseScope(request.scope, name)
+                context.apply(events.PauseOrdered(request.kind == "pause_scope", request.why, scope))
+        case "unpause_scope" if request.scope == "cluster":
+            context.apply(events.PauseOrdered(False, request.why))
         case "retry":
             known = context.config.resources
             context.apply(events.RetryOrdered([id for id in request.resources or known if id in known]))

@@ -243,6 +243,10 @@ class StatusWriter:
                 "last_pass_seconds": last.seconds if last else None,
             },
             "paused": state.capacity.paused,
+            "paused_for": [
+                {"scope": scope.kind, "name": scope.name, "note": note}
+                for scope, note in sorted(state.capacity.paused_for.items())
+            ],
             "problems": {
                 subject: "; ".join([_public(reason), *reason.advice()])
                 for subject, reason in problems.items()

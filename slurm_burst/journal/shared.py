@@ -20,6 +20,7 @@ from pydantic import TypeAdapter
 from pydantic_core import from_json, to_json
 
 from slurm_burst.backends.types import Location
+from slurm_burst.core.capacity.record import PauseScope
 from slurm_burst.core.money.ledger import CarriedSpend
 from slurm_burst.errors import BurstError
 from slurm_burst.files import write_atomically
@@ -28,7 +29,7 @@ from slurm_burst.journal.folder import DiskFolder, Folder, MemoryFolder, shared_
 from slurm_burst.journal.lifetimes import InstanceRow
 from slurm_burst.journal.records import StoredLocation, convert
 
-FORMAT = 2
+FORMAT = 3
 _LEDGER_MONTHS = 2
 
 
@@ -49,6 +50,7 @@ class Shared:
     parents: Mapping[str, str] = field(default_factory=dict)  # by Slurm account, also a deleted one
     carried: CarriedSpend = field(default_factory=CarriedSpend)
     history: Folder = field(default_factory=MemoryFolder, compare=False)  # has the files of history_files.py
+    paused_for: Mapping[PauseScope, str] = field(default_factory=dict)
 
 
 class SharedStore(Protocol):
@@ -71,8 +73,21 @@ class SharedStore(Protocol):
 
 
 @dataclass
+class _StoredPause:
+    """One pause, in format 3. Another kind of scope would need another format."""
+
+    scope: str  # queue, cloud or cluster
+    name: str  # empty for the cluster
+    note: str
+
+
+@dataclass
 class _StoredShared:
-    """shared.json, in format 2. A field may be added if it has a default."""
+    """shared.json, in format 2 or 3. A field may be added if it has a default.
+
+    Format 3 has `pauses`, and is written only while a queue or a cloud is paused. An earlier release refuses
+    it, and so cannot drop such a pause. At all other times that release can still take over.
+    """
 
     format: int
     journal: str = ""
@@ -86,6 +101,24 @@ class _StoredShared:
     # Format 1's running total, as of the upgrade.
     spent: Mapping[str, float] = field(default_factory=dict)
     spent_through: float = 0.0
+    pauses: tuple[_StoredPause, ...] = ()
+
+
+def _pauses_to_store(shared: Shared) -> dict[str, object]:
+    if not shared.paused_for:
+        return {"format": 2, "pauses": ()}
+    scopes = sorted(shared.paused_for)
+    pauses = [_StoredPause(scope.kind, scope.name, shared.paused_for[scope]) for scope in scopes]
+    pauses += [_StoredPause("cluster", "", shared.paused)] if shared.paused else []
+    # Releases before 0.3 read the file whatever its format. This makes them pause everything.
+    for_oldest = shared.paused or f"a newer release paused {', '.join(map(str, scopes))}"
+    return {"format": 3, "pauses": tuple(pauses), "paused": for_oldest}
+
+
+def _pauses_in(stored: _StoredShared) -> dict[str, object]:
+    notes = {PauseScope(each.scope, each.name): each.note for each in stored.pauses}
+    paused = notes.pop(PauseScope("cluster", ""), "") if notes else stored.paused
+    return {"paused": paused, "paused_for": notes}
 
 
 def _from_format_1(document: dict[str, Any]) -> dict[str, Any]:
@@ -93,7 +126,7 @@ def _from_format_1(document: dict[str, Any]) -> dict[str, Any]:
     return {**document, "format": 2, "saved_at": document.get("spent_through", 0.0)}
 
 
-_MIGRATIONS = {1: _from_format_1}
+_MIGRATIONS = {1: _from_format_1}  # format 2 is read as it is
 _SHARED, _ROW = TypeAdapter(_StoredShared), TypeAdapter(InstanceRow)
 # Release 0.3 skips a ledger line unless it has just these columns, and may still run on the other controller.
 # So the later columns go on a line of their own, after the instance's id.
@@ -173,16 +206,25 @@ class SharedFiles:
                 return Shared(journal="unknown", history=self._history)
         locations = tuple(convert(each, Location) for each in stored.locations)
         carried = CarriedSpend(stored.spent_through, stored.spent)
-        return convert(stored, Shared, locations=locations, carried=carried, history=self._history)
+        return convert(
+            stored, Shared, locations=locations, carried=carried, history=self._history, **_pauses_in(stored)
+        )
 
     def save(self, shared: Shared) -> None:
         locations = tuple(convert(each, StoredLocation) for each in shared.locations)
         spent = {"spent": shared.carried.by_queue, "spent_through": shared.carried.through}
         stored = convert(
-            shared, _StoredShared, format=FORMAT, host=socket.gethostname(), locations=locations, **spent
+            shared,
+            _StoredShared,
+            host=socket.gethostname(),
+            locations=locations,
+            **spent,
+            **_pauses_to_store(shared),
         )
         with self._reporting("write to"):
-            self._write("shared.json", _SHARED.dump_json(stored))
+            self._write(
+                "shared.json", _SHARED.dump_json(stored, exclude=None if stored.pauses else {"pauses"})
+            )
 
     def lifetimes(self) -> dict[str, InstanceRow]:
         rows: dict[str, InstanceRow] = {}
@@ -237,7 +279,7 @@ class SharedFiles:
             return []
 
     def _migrated(self, text: bytes) -> dict[str, Any]:
-        """The document in the current format. Raises ValueError if it is damaged."""
+        """The document in a current format. Raises ValueError if it is damaged."""
         document = json.loads(text)
         found = document.get("format", 1) if isinstance(document, dict) else None
         if not isinstance(found, int) or found < 1:
@@ -247,10 +289,10 @@ class SharedFiles:
                 f"{self._directory}/shared.json has format {found}, from a newer slurm-burst, and this one "
                 f"reads up to format {FORMAT}. It is left as it is. Upgrade this controller too"
             )
-        if found < FORMAT:
+        if found in _MIGRATIONS:
             self._write(f"shared.json.format-{found}", text)
-        for number in range(found, FORMAT):
-            document = _MIGRATIONS[number](document)
+        while migrate := _MIGRATIONS.get(document.get("format", 1)):
+            document = migrate(document)
         return dict(document)
 
     def _write(self, name: str, data: bytes) -> None:

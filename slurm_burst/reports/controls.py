@@ -3,8 +3,10 @@
 import os
 import pwd
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from slurm_burst.config import light
 from slurm_burst.errors import BurstError
@@ -38,8 +40,14 @@ class Controls:
             if not self.slurm.in_charge():
                 raise BurstError("the other controller is in charge; run this there")
 
-    def order(self, kind: str, note: str = "", **details: object) -> None:
-        """Sends a request, and returns when a pass has applied it and the status shows that."""
+    def order(
+        self,
+        kind: str,
+        note: str = "",
+        is_done: Callable[[dict[str, Any]], bool] = lambda status: True,
+        **details: object,
+    ) -> None:
+        """Sends a request, and returns when a pass has applied it and `is_done` holds for the status."""
         why = printable(f"by {admin_name()}: {note}" if note else f"by {admin_name()}", 200)
         try:
             request = {"kind": kind, "why": why, **details}
@@ -50,7 +58,7 @@ class Controls:
         while time.monotonic() < deadline:
             status = read_status(self.state_dir)
             if not path.exists() and (status["daemon"].get("last_pass_at") or 0) >= sent_at - 1:
-                if kind not in ("pause", "unpause") or bool(status["paused"]) == (kind == "pause"):
+                if is_done(status) and (kind != "pause" or status["paused"]):
                     return
             time.sleep(0.1)
         if path.exists():

@@ -10,7 +10,7 @@ import click
 from slurm_burst.core.reason import BETWEEN_CAUSES
 from slurm_burst.reports.balance import grants_table
 from slurm_burst.reports.table import table
-from slurm_burst.status import DEGRADED, DOWN, HEALTHY, STATES
+from slurm_burst.status import DEGRADED, DOWN, HEALTHY, STATES, is_paused
 from slurm_burst.text import clock_time, counted, printable, span
 
 _COLOURS = {HEALTHY: "green", DEGRADED: "yellow", DOWN: "red"}
@@ -55,6 +55,17 @@ def render_nodes(rows: list[dict[str, Any]]) -> str:
     return "\n".join(table([*map(str.upper, keys), "AGE", "PER HOUR", "REASON"], cells, (7, 8)))
 
 
+def pause_lines(status: dict[str, Any]) -> Iterator[str]:
+    """Each pause, with the command that ends it and no other."""
+    others = status["paused_for"] or ()
+    if status["paused"]:
+        undo = "unpause --cluster" if others else "unpause"
+        yield f"Launches are paused ({printable(status['paused'])}); `slurm-burst {undo}` ends that."
+    for each in others:
+        scope, note = printable(f"{each['scope']} {each['name']}"), printable(each["note"])
+        yield f"Launches for {scope} are paused ({note}); `slurm-burst unpause --{scope}` ends that."
+
+
 def _rate(price: float | None) -> str:
     return "unknown" if price is None else f"{price:.3f}"
 
@@ -71,8 +82,7 @@ def _daemon(status: dict[str, Any]) -> Iterator[str]:
         yield f"Daemon: stopped. What follows is as of {clock_time(last_pass)}, {span(now - last_pass)} ago."
     else:
         yield "Daemon: stopped." if "pid" in daemon else "Daemon: has not run on this host."
-    if status["paused"]:
-        yield f"Launches are paused ({printable(status['paused'])}); `slurm-burst unpause` ends that."
+    yield from pause_lines(status)
     if status["foreign_instances"]:
         yield f"Another cluster with this name has {counted(status['foreign_instances'], 'instance')}."
 
@@ -104,7 +114,9 @@ def _blocked(status: dict[str, Any]) -> Iterator[str]:
     resources = defaultdict(list)
     for id, resource in status["resources"].items():
         if resource["set_aside"] and not status["paused"]:
-            resources[resource["set_aside"], tuple(resource.get("advice", ()))].append(id)
+            # The line of each pause has the exact command already.
+            advice = () if is_paused(resource) else tuple(resource.get("advice", ()))
+            resources[resource["set_aside"], advice].append(id)
     for (message, advice), ids in resources.items():
         yield f"{', '.join(ids)}:"
         yield from (f"  {printable(line)}" for line in message.split(BETWEEN_CAUSES))

@@ -24,7 +24,7 @@ from slurm_burst.journal import reader
 from slurm_burst.journal.events import LoggedEvent
 from slurm_burst.reports.controls import Controls
 from slurm_burst.slurm.types import Job, Node
-from slurm_burst.status import read_nodes, read_status
+from slurm_burst.status import is_paused, read_nodes, read_status
 from slurm_burst.text import printable, span
 
 _POLL = 0.5
@@ -120,7 +120,7 @@ class Trial:
                 return node.name
         if reason := next((from_slurm(n.reason) for n in off if is_ours(n.reason)), None):
             lines = [f"{resource.id} is blocked: {printable(reason.message())}", *reason.advice()]
-            if not read_status(self._controls.state_dir)["paused"]:
+            if not is_paused(read_status(self._controls.state_dir)["resources"].get(resource.id, {})):
                 lines.append(f"`slurm-burst retry {resource.id}` clears a back-off")
             raise BurstError("\n".join(lines))
         raise BurstError(f"{resource.id} has no free node that is powered down")

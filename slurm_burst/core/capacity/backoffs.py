@@ -7,7 +7,7 @@ from slurm_burst.backends.types import Cause, Location, Offering, Refusal
 from slurm_burst.backoff import doubled
 from slurm_burst.core import reasons
 from slurm_burst.core.capacity.record import Backoff, backoff_key
-from slurm_burst.core.events import HousekeepingDue, PauseOrdered, RetryOrdered
+from slurm_burst.core.events import HousekeepingDue, RetryOrdered
 from slurm_burst.core.instances.record import InstanceRecord
 from slurm_burst.core.reason import Reason
 from slurm_burst.core.update import Update
@@ -91,13 +91,6 @@ def clear(update: Update, event: RetryOrdered) -> None:
     keys = {source.key for id in event.resources for source in update.config.resources[id].sources}
     capacity.backoffs = {key: each for key, each in capacity.backoffs.items() if each.source not in keys}
     capacity.breakers = {id: each for id, each in capacity.breakers.items() if id not in event.resources}
-
-
-def set_pause(update: Update, event: PauseOrdered) -> None:
-    update.state.capacity.paused = (event.note or "by an admin") if event.paused else ""
-    update.log(
-        "control", (reasons.PAUSE_ORDERED if event.paused else reasons.UNPAUSE_ORDERED)(note=event.note)
-    )
 
 
 def forget_old(update: Update, event: HousekeepingDue) -> None:

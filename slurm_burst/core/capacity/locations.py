@@ -53,7 +53,8 @@ def note_recipes(update: Update) -> None:
 
 def take_over(update: Update, event: TookCharge) -> None:
     capacity = update.state.capacity
-    capacity.paused, capacity.recipes = event.paused, dict(event.recipes)
+    capacity.paused, capacity.paused_for = event.paused, dict(event.paused_for)
+    capacity.recipes = dict(event.recipes)
     note_recipes(update)
     for location in set(event.locations).difference(capacity.used_locations):
         note_use(update, location)

@@ -86,6 +86,17 @@ class WaitingJobs:
     cause: Reason | None = None  # of the first of those
 
 
+@dataclass(frozen=True, slots=True, order=True)
+class PauseScope:
+    """A queue or a cloud, which an admin can pause by itself."""
+
+    kind: str  # `queue` or `cloud`
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.name}"
+
+
 @dataclass
 class Capacity:
     """The state of all sources and locations."""
@@ -95,7 +106,8 @@ class Capacity:
     backoffs: dict[str, Backoff] = field(default_factory=dict)  # by `backoff_key`
     breakers: dict[str, Breaker] = field(default_factory=dict)  # by resource
     # Beside Slurm's own state, where a backup controller finds it.
-    paused: str = ""  # who paused launches, and why
+    paused: str = ""  # who paused all launches, and why
+    paused_for: dict[PauseScope, str] = field(default_factory=dict)  # likewise, for single queues and clouds
     recipes: dict[str, str] = field(default_factory=dict)  # by the key of a source, also one that has changed
     locations: dict[Location, LocationRecord] = field(default_factory=dict)
     # Learnt again after a restart.

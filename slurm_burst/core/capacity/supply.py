@@ -9,7 +9,8 @@ from slurm_burst.backends.types import Cause, Offering
 from slurm_burst.config.model import Resource
 from slurm_burst.core import reasons
 from slurm_burst.core.capacity.backoffs import reason_for
-from slurm_burst.core.capacity.record import backoff_key
+from slurm_burst.core.capacity.pauses import pause_of
+from slurm_burst.core.capacity.record import PauseScope, backoff_key
 from slurm_burst.core.money.budget import Commitment
 from slurm_burst.core.money.commitments import (
     budget_of,
@@ -104,8 +105,8 @@ class Supply:
 
     def blocker_of_resource(self, resource: Resource) -> Blocker | None:
         """The pause or the breaker that stops a resource, whatever its sources have."""
-        if self._capacity.paused:
-            return Blocker(Delay.POLICY, reasons.PAUSED(note=self._capacity.paused))
+        if paused := self._pause_of_resource(resource):
+            return paused
         breaker = self._capacity.breakers.get(resource.id)
         if breaker and breaker.tripped_at:
             code = reasons.FAULTS_KEEP_COMING if breaker.tripped_by_faults else reasons.BOOTS_KEEP_FAILING
@@ -130,7 +131,9 @@ class Supply:
     def is_probe_due(self, resource: Resource) -> bool:
         """Whether the resource's breaker has run out, which lets one node try to boot."""
         breaker = self._capacity.breakers.get(resource.id)
-        return bool(breaker and 0 < breaker.until <= self._snapshot.now and not self._capacity.paused)
+        return bool(
+            breaker and 0 < breaker.until <= self._snapshot.now and not self._pause_of_resource(resource)
+        )
 
     def offers(self, resource: Resource) -> list[Offer]:
         """What its sources have for one instance."""
@@ -167,9 +170,24 @@ class Supply:
                 return refused(reasons.OUTLIVES_RESERVED_TIME(source=source.title, end=closes_at), closes_at)
         return offer
 
+    def _pause_of_resource(self, resource: Resource) -> Blocker | None:
+        """The pause of everything, or else of its queue, or else those of its clouds if all are paused."""
+        if self._capacity.paused:
+            return Blocker(Delay.POLICY, reasons.PAUSED(note=self._capacity.paused))
+        if not self._capacity.paused_for:
+            return None
+        if paused := self._pause("queue", resource.queue):
+            return paused
+        of_clouds = [each for source in resource.sources if (each := self._pause("cloud", source.cloud))]
+        return merge(of_clouds) if len(of_clouds) == len(resource.sources) else None
+
+    def _pause(self, kind: str, name: str) -> Blocker | None:
+        reason = pause_of(self._capacity, PauseScope(kind, name))
+        return Blocker(Delay.POLICY, reason) if reason else None
+
     def _work_out(self, source: Source, size: int) -> Offer | Blocker:
         now, known = self._snapshot.now, self._capacity.offerings.get(source.key)
-        if blocker := self._backoff(source, None, size):
+        if blocker := self._pause("cloud", source.cloud) or self._backoff(source, None, size):
             return blocker
         has_budget = self.budget.covers(source.queue) or self._snapshot.config.accounts is not None
         if not known or (has_budget and (self.spend_is_unknown or not known.priced)):
