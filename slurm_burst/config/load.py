@@ -10,6 +10,7 @@ from slurm_burst.config.conform import Conformer, UnknownKey
 from slurm_burst.config.document import Document, KeyPath, Mistake, Value, read_file
 from slurm_burst.config.inherit import inherit
 from slurm_burst.config.model import Config
+from slurm_burst.config.overflow_rules import overflow_mistakes
 from slurm_burst.config.rules import account_mistakes, mount_mistakes, node_mistakes, source_mistakes
 from slurm_burst.config.sources import AnySource, unknown_cloud_mistakes
 from slurm_burst.config.suggest import suggestion
@@ -77,7 +78,8 @@ def parse_config(data: bytes, path: str) -> Config:
         mistakes += (_translate(details, root, conformer.annotations) for details in causes)
     except Mistake as mistake:
         raise _config_error([mistake], path) from None
-    if mistakes := [*conformer.mistakes, *node_mistakes(root), *account_mistakes(root), *mistakes]:
+    by_rules = [*node_mistakes(root), *account_mistakes(root), *overflow_mistakes(root)]
+    if mistakes := [*conformer.mistakes, *by_rules, *mistakes]:
         raise _config_error(mistakes, path)
     return config
 

@@ -169,6 +169,16 @@ class Resource(Inherited):
         return frozenset(self.node_names[: self.static_nodes])
 
 
+def words_in(text: str) -> list[str]:
+    """The names in a list with commas, as Slurm writes one."""
+    return [name for piece in text.split(",") if (name := piece.strip())]
+
+
+def partitions_in(text: str) -> list[str]:
+    """No partition's name has a space, so spaces separate names too."""
+    return text.replace(",", " ").split()
+
+
 class Overflow(Section):
     """Lets a queue take the jobs that wait too long in the site's own partitions."""
 
@@ -183,6 +193,16 @@ class Overflow(Section):
     jobs: Keyword[Literal["opt-out", "opt-in"]] = "opt-out"
     """With `opt-out`, a job overflows unless it has `--comment=overflow=no`. With `opt-in`, it overflows only
     if it has `--comment=overflow=yes`."""
+
+    @field_validator("partitions")
+    @classmethod
+    def _one_by_one(cls, listed: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(partitions_in(",".join(listed))))
+
+    @field_validator("accounts", "qos")
+    @classmethod
+    def _as_slurm_spells_them(cls, listed: tuple[str, ...] | None) -> tuple[str, ...] | None:
+        return listed and tuple(dict.fromkeys(words_in(",".join(listed).lower())))
 
 
 class Queue(Inherited):
