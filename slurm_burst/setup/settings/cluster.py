@@ -79,6 +79,12 @@ class Cluster:
         }
 
     @cached_property
+    def own_partitions(self) -> dict[str, Record]:
+        """The site's partitions, without any that `conf` generated."""
+        ours = {*self.config.queues, *self.site.our_partitions}
+        return {name: record for name, record in self.site.partitions.items() if name not in ours}
+
+    @cached_property
     def cloud_nodes(self) -> list[str]:
         """The nodes that `conf` declares. Those of a resource with an unknown vCPU limit are left out."""
         limited = {each.resource.id: each.nodes for each in self.declared}
@@ -104,6 +110,12 @@ class Cluster:
 
     def nodes_of(self, partition: Record) -> set[str]:
         return self.site.members(partition["nodes"].value, self.features) if "nodes" in partition else set()
+
+    def own_and_cloud_nodes(self, partition: Record) -> tuple[list[str], list[str]]:
+        """The partition's nodes of each kind, in the order in which they are defined."""
+        nodes = self.nodes_of(partition)
+        own = [name for name in self.own_nodes if name in nodes]
+        return own, [name for name in self.config.resource_of if name in nodes]
 
     def queue_setting(self, queue: str, key: str) -> str:
         """What the queue's `partition` in the config gives this key, if anything."""

@@ -19,11 +19,16 @@ def requeue(cluster: Cluster) -> Iterator[Finding]:
         yield warning(theirs.place, problem, "Set JobRequeue=1, or have those jobs use `sbatch --requeue`.")
 
 
-def accounts(cluster: Cluster) -> Iterator[Finding]:
+def enforces_associations(cluster: Cluster) -> bool:
     """Each of these values of AccountingStorageEnforce implies `associations`."""
     theirs = cluster.site.settings.get("accountingstorageenforce")
     enforcing = {"associations", "1", "limits", "2", "qos", "safe", "wckeys", "all"}
-    if cluster.config.accounts is not None and not (theirs and enforcing.intersection(theirs.words)):
+    return bool(theirs and enforcing.intersection(theirs.words))
+
+
+def accounts(cluster: Cluster) -> Iterator[Finding]:
+    theirs = cluster.site.settings.get("accountingstorageenforce")
+    if cluster.config.accounts is not None and not enforces_associations(cluster):
         problem = "Slurm lets users name any --account, so a job can spend another account's grant."
         fix = "Set AccountingStorageEnforce=associations, which needs slurmdbd."
         yield warning(theirs.place if theirs else cluster.site.path, problem, fix)

@@ -39,10 +39,27 @@ def all_nodes(cluster: Cluster) -> Iterator[Finding]:
                 yield from _outdated_list(cluster, nodes)
             elif record is default and cluster.own_nodes:
                 problem = f"With Nodes=ALL, a plain `sbatch` in the default {name} will launch instances."
-                yield at(cluster.doubt, nodes.place, problem, _how_to_limit(cluster))
+                fix = _how_to_limit(cluster) + how_to_overflow(cluster, name)
+                yield at(cluster.doubt, nodes.place, problem, fix)
             else:
                 problem = f"With Nodes=ALL, jobs in {name} will launch instances."
-                yield warning(nodes.place, problem, "List only your own nodes in this partition.")
+                fix = "List only your own nodes in this partition"
+                if cluster.own_nodes and not cluster.may_have_dynamic_nodes:
+                    fix += f": Nodes={hostlist.fold(cluster.own_nodes)}"
+                yield warning(nodes.place, problem, f"{fix}.{how_to_overflow(cluster, name)}")
+
+
+def how_to_overflow(cluster: Cluster, partition: str) -> str:
+    """A sentence to add to a fix, with the config by which the partition's jobs still reach the cloud."""
+    config = cluster.config
+    own, cloud = cluster.own_and_cloud_nodes(cluster.site.partitions[partition])
+    steps = []
+    for queue in dict.fromkeys(config.resource_of[name].queue for name in cloud) if own else ():
+        if queue not in config.overflow:
+            steps.append(f"the queue {queue} `overflow: {{from: [{partition}], after: 30m}}`")
+        elif partition not in (listed := config.overflow[queue].partitions):
+            steps.append(f"the queue {queue} `from: [{', '.join([*listed, partition])}]` in its `overflow`")
+    return f" To let the cloud take the jobs that wait there, give {', and '.join(steps)}." if steps else ""
 
 
 def _how_to_limit(cluster: Cluster) -> str:

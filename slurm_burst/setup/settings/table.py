@@ -14,8 +14,10 @@ from slurm_burst.setup.settings import (
     defaults,
     gres,
     jobs,
+    mixing,
     nodes,
     over_time,
+    overflow,
     partitions,
     power,
     references,
@@ -86,6 +88,8 @@ SLURM_CONF: Table = {
     "JobRequeue": jobs.requeue,
     "OverTimeLimit": over_time.under_budget,
     "AccountingStorageEnforce": jobs.accounts,
+    "AccountingStorageType": overflow.accounting,
+    "JobSubmitPlugins": overflow.submit_plugins,
     "DisableRootJobs": jobs.root_jobs,
     **_each("TopologyPlugin TopologyParam", topology.fits_cloud_nodes),
     # These keep cloud jobs from running, or instances from ending.
@@ -142,7 +146,7 @@ SLURM_CONF: Table = {
         """
         AccountingStorageBackupHost AccountingStorageExternalHost
         AccountingStorageHost AccountingStorageLoc AccountingStorageParameters AccountingStoragePass
-        AccountingStoragePort AccountingStorageTRES AccountingStorageType AccountingStorageUser
+        AccountingStoragePort AccountingStorageTRES AccountingStorageUser
         AccountingStoreFlags AccountingStoreJobComment AcctGatherEnergyType AcctGatherFilesystemType
         AcctGatherInfinibandType AcctGatherInterconnectType AcctGatherNodeFreq AcctGatherProfileType
         AllowSpecResourcesUsage AuthAltParameters AuthAltTypes AuthInfo BackupAddr BackupController
@@ -156,7 +160,7 @@ SLURM_CONF: Table = {
         HealthCheckTimeout HttpParserType InactiveLimit InteractiveStepOptions JobAcctGatherFrequency
         JobAcctGatherParams JobAcctGatherType JobCompHost JobCompLoc JobCompParams JobCompPass
         JobCompPassScript JobCompPort JobCompType JobCompUser JobContainerType JobCredentialPrivateKey
-        JobCredentialPublicCertificate JobFileAppend JobSubmitPlugins KeepAliveTime KillOnBadExit KillWait
+        JobCredentialPublicCertificate JobFileAppend KeepAliveTime KillOnBadExit KillWait
         LaunchParameters LaunchType LicenseParameters Licenses LogTimeFormat MailDomain MailProg MaxArraySize
         MaxBatchRequeue MaxDBDMsgs MaxJobCount MaxJobId MaxMemPerCPU MaxMemPerNode MaxStepCount
         MaxTasksPerNode MCSParameters MCSPlugin MessageTimeout MetricsAuthUsers MetricsParameters MetricsType
@@ -248,6 +252,9 @@ def site_findings(cluster: Cluster) -> Iterator[Finding]:
     for rule in dict.fromkeys([*entries, *GRES_CONF.values(), *CGROUP_CONF.values()]):
         if callable(rule):
             yield from rule(cluster)
+    yield from mixing.mixed_partitions(cluster)
+    yield from overflow.partitions(cluster)
+    yield from overflow.queues(cluster)
     yield from references.dropped_nodes(cluster)
     yield from references.undefined_nodes(cluster)
     yield from references.dropped_switches(cluster)
