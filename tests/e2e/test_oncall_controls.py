@@ -35,6 +35,9 @@ def test_pause_holds_launches_and_recycle_replaces_a_node_after_its_job(site):
     job = site.sbatch(f"until [ -e {release} ]; do sleep 0.2; done")
     site.wait_until(lambda: "new image" in site.burst("why", str(job)).stdout, pause=1)
     site.wait_until(lambda: "new image" in watched())
+    site.burst("pause", "--cloud", "aws", "no", "credits")
+    assert "cloud aws are paused" in site.burst("unpause", "--cluster").stdout
+    site.wait_until(lambda: "no credits" in site.burst("why", str(job)).stdout, pause=1)
     assert site.ec2.machines == {}
     site.burst("unpause")
     site.wait_for_job(job, "RUNNING")
