@@ -31,7 +31,7 @@ groups:
           summary: "The daemon has a problem with {{ $labels.subject }}."
           action: slurm-burst status
       - alert: SlurmBurstResourceSetAside
-        expr: slurm_burst_set_aside == 1 unless on (instance) slurm_burst_paused == 1
+        expr: slurm_burst_set_aside == 1 unless on (instance, resource) slurm_burst_resource_paused == 1
         for: 30m
         labels: {severity: warning}
         annotations:
@@ -70,7 +70,7 @@ groups:
           summary: Some instances have no price, so the spend shown is too low.
           action: Set price_per_hour or price_table.
       - alert: SlurmBurstLeftPaused
-        expr: slurm_burst_paused == 1
+        expr: slurm_burst_paused == 1 or slurm_burst_paused_for == 1
         for: 12h
         labels: {severity: info}
         annotations:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from slurm_burst.core import reasons
 from slurm_burst.core.instances.pairing import InstanceState
 from slurm_burst.core.instances.record import Lifecycle
 from slurm_burst.core.nodes.states import NodeState
@@ -15,6 +16,7 @@ from slurm_burst.slurm.types import Node
 _QUICK = 0.25
 _QUICKEST = 0.1
 _LONGEST_REST = 60
+_PAUSES = (reasons.PAUSED, reasons.PAUSED_FOR)
 # With the default sync.interval of 5 s, routine reads of one kind take 1 part in 250 of the time.
 PACE = 50
 
@@ -82,7 +84,7 @@ def leaves_nothing_to_do(context: Context, done: Pass) -> bool:
         or state.jobs.restrictions
         or state.overflow.assignments
         or any(losses.delays(context.now) for losses in state.jobs.losses.values())
-        or (done.plan.blocked and not state.capacity.paused)
+        or not all(each.reason.code in _PAUSES for each in done.plan.blocked.values())
         or any(
             r.node not in static or r.lifecycle is not Lifecycle.REGISTERED
             for r in state.instances.records.values()
