@@ -5,6 +5,8 @@ from dataclasses import replace
 
 from slurm_burst.config.model import Config
 from slurm_burst.core import reasons
+from slurm_burst.core.effects import RemoveQueue
+from slurm_burst.core.events import JobAssigned
 from slurm_burst.core.overflow.following import awaits_read
 from slurm_burst.core.snapshot import Snapshot
 from slurm_burst.daemon.context import Context
@@ -23,6 +25,13 @@ _KEPT_FOR = 5
 
 def partitions_read(config: Config) -> set[str]:
     return {name for rule in config.overflow.values() for name in rule.partitions}
+
+
+def _frees_a_job(decision: object) -> bool:
+    """Whether the decision leaves a job without nodes, so that the next read may find it others."""
+    return isinstance(decision, RemoveQueue) or (
+        isinstance(decision, JobAssigned) and not decision.assignment
+    )
 
 
 class OverflowReader:
@@ -57,6 +66,8 @@ class OverflowReader:
         """Call with each pass that is carried out."""
         if done.snapshot.waiting and not done.lacks_jobs:
             self._read, self._next_due = None, done.plan.next_overflow
+        if any(map(_frees_a_job, done.decisions)):
+            self._next_due = min(self._next_due, self._context.now + 1)
         state = replace(done.snapshot.state, overflow=self._context.state.overflow)
         self._has_ready_nodes = awaits_read(replace(done.snapshot, state=state))
 

@@ -111,7 +111,9 @@ class _Controller:
     def jobs(self, partitions=(), also=()):
         jobs = self._call("jobs").items()
         return {
-            id: job for id, job in jobs if not partitions or id in also or set(job.partitions) & set(partitions)
+            id: job
+            for id, job in jobs
+            if not partitions or id in also or set(job.partitions) & set(partitions)
         }
 
     def job_with_relatives(self, id):
@@ -121,7 +123,10 @@ class _Controller:
         if "slurm down" in self._sim.troubles:
             raise SlurmError("Unable to contact slurm controller")
         read, error = self._sim.slurm.waiting_jobs(partitions, queues, only), self._sim.clock_error
-        jobs = [replace(each, waiting_since=each.waiting_since and each.waiting_since + error) for each in read.jobs]
+        jobs = [
+            replace(each, waiting_since=each.waiting_since and each.waiting_since + error)
+            for each in read.jobs
+        ]
         return replace(read, jobs=jobs)
 
     def set_partitions(self, job, *update):

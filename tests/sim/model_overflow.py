@@ -49,7 +49,9 @@ class SlurmWithSite(ModelSlurm):
 
     def jobs(self, only=None):
         return {
-            id: replace(shown, partitions=(SITE, added)) if (added := self._lists_both(self.job[id])) else shown
+            id: replace(shown, partitions=(SITE, added))
+            if (added := self._lists_both(self.job[id]))
+            else shown
             for id, shown in super().jobs(only).items()
         }
 

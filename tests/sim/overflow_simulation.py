@@ -9,6 +9,7 @@ from tests.sim.promises import require
 from tests.sim.simulation import LONGEST_RECOVERY, STORM, Simulation
 
 SITE_NODES = 3
+OPT_OUT = "overflow=no"
 
 
 def with_overflow(config, **rule):
@@ -28,7 +29,7 @@ class Promise10:
     def _placed(self, job):
         sim = self.sim
         sim.say(f"job {job.id} overflows to {job.nodes}")
-        require(not job.user_comment, f"10: job {job.id} has opted out")
+        require(job.user_comment != OPT_OUT, f"10: job {job.id} has opted out")
         # Only a daemon takes the queue off a job again.
         is_watched = sim.now > sim.helpless_at + 10 and not job.restarts
         nodes = [self.slurm.node[name] for name in job.nodes]
@@ -60,7 +61,9 @@ class _WithOverflow:
 
     def start(self):
         random = self._site_random
-        self._blocker = self.slurm.submit_to_site(SITE_NODES, random.choice([30, 60, 10**6]), user_comment="-")
+        self._blocker = self.slurm.submit_to_site(
+            SITE_NODES, random.choice([30, 60, 10**6]), user_comment=OPT_OUT
+        )
         for _ in range(random.randint(2, 6)):
             self.at(random.uniform(1, STORM - 1), self._submit_to_site)
         return super().start()
@@ -72,7 +75,7 @@ class _WithOverflow:
         random = self._site_random
         size, cpus = random.choice([(1, 1), (1, 1), (1, 2), (2, 2), (3, 2)])
         options = {"cpus": cpus, "requeue": random.random() < 0.8, "priority": -random.randint(1, 3)}
-        options |= {"user_comment": "overflow=no"} if random.random() < 0.15 else {}
+        options |= {"user_comment": OPT_OUT} if random.random() < 0.15 else {}
         for _ in range(random.choice([1, 1, 3]) if size == 1 else 1):
             job = self.slurm.submit_to_site(size, random.uniform(1, 25), **options)
             self.say(f"job {job.id} at the site: {size} nodes, {options}")

@@ -21,7 +21,14 @@ from slurm_burst.core.nodes.states import NodeState
 from slurm_burst.core.overflow import eligibility, partitions, prospects
 from slurm_burst.core.overflow.choosing import Chooser
 from slurm_burst.core.overflow.following import are_ready, has_its_nodes
-from slurm_burst.core.overflow.record import Assignment, AssignmentState, JobKind, key_of, kind_of
+from slurm_burst.core.overflow.record import (
+    Assignment,
+    AssignmentState,
+    JobKind,
+    key_of,
+    kind_of,
+    submitter_of,
+)
 from slurm_burst.core.overflow.room import Room
 from slurm_burst.core.reason import Reason
 from slurm_burst.core.snapshot import Snapshot
@@ -89,36 +96,49 @@ class OverflowPlanner:
     def _review(self, old: Assignment, waiting: WaitingJob) -> Iterator[Decision]:
         """Keeps the assignment of a job that still waits, if it still makes sense."""
         snapshot, key, queue = self._snapshot, key_of(old.job), old.kind.queue
-        is_wanted = queue in eligibility.queues_for(snapshot.config, waiting.job) and not waiting.job.held
-        objection = is_wanted and eligibility.objection(snapshot.config, self._read, waiting, queue)
         waited = snapshot.waiting_read_at - old.offered_at if old.offered_at else 0.0
-        if not is_wanted or (objection and not old.offered_at):
+        is_in_use = any(snapshot.nodes[name].busy for name in old.job.nodes if name in snapshot.nodes)
+        if self._has_changed(old, waiting):
             pass
-        elif old.state is AssignmentState.LAPSED or objection:
-            yield OverflowFailed(old.kind, reasons.NOT_STARTED_IN_QUEUE(reason=waiting.job.reason))
-        elif self._is_still_possible(old, waiting, waited):
-            if waited < _TIME_TO_START:
-                self._keep(old, waiting)
-                self._room.take(old)
-                self.chooser.allowance.take(old)
-                self.chooser.count_unlaunched(old)
-                return
-            is_shared = any(snapshot.nodes[name].busy for name in old.job.nodes)
-            yield OverflowFailed(old.kind, reasons.NOT_STARTED_IN_QUEUE(reason=waiting.job.reason), is_shared)
+        elif old.state is AssignmentState.LAPSED or eligibility.objection(
+            snapshot.config, self._read, waiting, queue
+        ):
+            yield self._failure(old, waiting)
+        elif old.offered_at and waited < _SETTLE_TIME:
+            return self._keep_as_it_is(old, waiting)
+        elif self.chooser.allowance.exceeded_by(old):
+            pass
+        elif not all(self._room.has_room(snapshot.pairs[name], old.job, old.share) for name in old.job.nodes):
+            if not is_in_use:
+                yield self._failure(old, waiting)
+        elif waited < _TIME_TO_START:
+            return self._keep_as_it_is(old, waiting)
+        else:
+            yield self._failure(old, waiting, was_sharing=is_in_use)
         self._ended.add(key)
         yield JobAssigned(key, None)
 
-    def _is_still_possible(self, old: Assignment, waiting: WaitingJob, waited: float) -> bool:
-        if old.offered_at and waited < _SETTLE_TIME:
+    def _has_changed(self, old: Assignment, waiting: WaitingJob) -> bool:
+        """Whether the job is no longer as it was assigned, for a cause that does not lie with overflow."""
+        config, queue = self._snapshot.config, old.kind.queue
+        if queue not in eligibility.queues_for(config, waiting.job) or waiting.job.held:
             return True
-        # A job's time limit and memory can show otherwise once it has a second partition.
-        if not old.offered_at and kind_of(waiting, old.kind.queue) != old.kind:
-            return False
-        if (old.kind.submitter, old.kind.queue) not in self._read.access:
-            return False
-        pairs = map(self._snapshot.pairs.__getitem__, old.job.nodes)
-        has_room = all(self._room.has_room(pair, old.job, old.share) for pair in pairs)
-        return has_room and not self.chooser.allowance.exceeded_by(old)
+        if old.offered_at:
+            # A job's Reason, time limit and memory can change with its second partition.
+            return submitter_of(waiting.job) != old.kind.submitter
+        return kind_of(waiting, queue) != old.kind or bool(
+            eligibility.objection(config, self._read, waiting, queue)
+        )
+
+    def _failure(self, old: Assignment, waiting: WaitingJob, was_sharing: bool = False) -> OverflowFailed:
+        cause = self._obstacles[old.kind] = reasons.NOT_STARTED_IN_QUEUE(reason=waiting.job.reason)
+        return OverflowFailed(old.kind, cause, was_sharing)
+
+    def _keep_as_it_is(self, assignment: Assignment, waiting: WaitingJob) -> None:
+        self._keep(assignment, waiting)
+        self._room.take(assignment)
+        self.chooser.allowance.take(assignment)
+        self.chooser.count_unlaunched(assignment)
 
     def _keep(self, assignment: Assignment, waiting: WaitingJob) -> None:
         self._kept[key_of(assignment.job)] = assignment, waiting
@@ -148,6 +168,10 @@ class OverflowPlanner:
         config, now, job, kinds = self._snapshot.config, self._snapshot.now, waiting.job, []
         for queue in eligibility.queues_for(config, job):
             if eligibility.objection(config, self._read, waiting, queue):
+                if job.restarts and job.reason == "BeginTime" and partitions.last_queue(job):
+                    self.next_due = min(
+                        self.next_due, now + config.sync.interval
+                    )  # its requeue hold is short
                 continue
             if (due_at := eligibility.due_at(config.overflow[queue], waiting)) > now:
                 self.next_due = min(self.next_due, due_at)

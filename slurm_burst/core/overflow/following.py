@@ -41,7 +41,7 @@ def follow_assignments(snapshot: Snapshot) -> Iterator[Decision]:
         if old.offered_at:
             yield RemoveQueue(old.job, old.kind.queue, nodes_in(old.kind.queue))
         yield JobAssigned(
-            key, replace(old, state=AssignmentState.LAPSED) if _sat_idle(snapshot, old) else None
+            key, replace(old, state=AssignmentState.LAPSED) if _has_wasted_a_boot(snapshot, old) else None
         )
     # A job that is requeued has the queue again. It must lose that before its requeue hold ends.
     for job in snapshot.jobs_at_hand:
@@ -51,10 +51,13 @@ def follow_assignments(snapshot: Snapshot) -> Iterator[Decision]:
                 yield RemoveQueue(job, queue, nodes_in(queue))
 
 
-def _sat_idle(snapshot: Snapshot, assignment: Assignment) -> bool:
-    """Whether Slurm has powered down a sound node that was up for the job."""
+def _has_wasted_a_boot(snapshot: Snapshot, assignment: Assignment) -> bool:
+    """Whether a node that was up for the job is lost. That must not repeat without a back-off."""
     pairs = (snapshot.pairs[name] for name in assignment.job.nodes if name in snapshot.pairs)
     return any(
-        "POWERING_DOWN" in pair.node.state and not pair.node.out_of_service and not pair.node.reason
+        ("POWERING_DOWN" in pair.node.state and not pair.node.out_of_service)
+        or (
+            pair.node.name in snapshot.state.overflow.powered_up and pair.record and pair.record.registered_at
+        )
         for pair in pairs
     )

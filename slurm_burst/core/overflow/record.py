@@ -50,7 +50,7 @@ class AssignmentState(Enum):
 
     BOOTING = "booting"  # it waits for those nodes, and has not been changed
     OFFERED = "offered"  # the nodes are up, and it has the queue among its partitions
-    LAPSED = "lapsed"  # Slurm has powered a node down, and the next read shows whether the job still waits
+    LAPSED = "lapsed"  # a node that was up for it is lost, and the next read shows if the job still waits
 
 
 @dataclass(frozen=True, slots=True)
