@@ -1,0 +1,144 @@
+"""The requests to slurmctld that overflow makes, through Slurm's own commands."""
+
+import re
+import time
+from collections.abc import Callable, Collection, Mapping, Sequence
+
+from slurm_burst.slurm import parse
+from slurm_burst.slurm.access import read_access
+from slurm_burst.slurm.commands import Commands
+from slurm_burst.slurm.needs import NeedsReader, lacks_details
+from slurm_burst.slurm.partitions import Partition, number, read_partitions
+from slurm_burst.slurm.squeue import job_specifier
+from slurm_burst.slurm.types import Job, SlurmError
+from slurm_burst.slurm.waiting_details import Details, read_details
+from slurm_burst.slurm.waiting_rows import Request, Row, pending_rows, running_tasks
+from slurm_burst.slurm.waiting_types import WaitingJob, WaitingJobs
+
+# Details cost a request for each job, so a long queue gets them over several reads, from its front.
+_DETAILS_PER_READ = 200
+_JOB_ID = re.compile(r"[1-9][0-9]{0,8}(_[0-9]{1,9})?")
+# Without accounting, 26.05 refuses some changes of partition with this stale error, and changes nothing.
+_SPURIOUS_ERROR = "Resource temporarily unavailable"
+_UPDATE_TRIES = 40
+
+# The tasks of an array share their details, and a job whose options change is asked about again.
+_DetailsKey = tuple[int, float, Request]
+
+
+class WaitingJobsClient:
+    """`OverflowClient` says what its methods do."""
+
+    def __init__(self, commands: Commands, settings: Callable[[], Mapping[str, str]]) -> None:
+        self._commands, self._settings = commands, settings
+        # It is replaced whole and never changed, so threads need no lock.
+        self._details: Mapping[_DetailsKey, Details] = {}
+
+    def waiting_jobs(
+        self, partitions: Collection[str], queues: Collection[str], only: str = ""
+    ) -> WaitingJobs:
+        if not partitions or (only and not _JOB_ID.fullmatch(only)):
+            return WaitingJobs()
+        settings = self._settings()
+        rows = pending_rows(self._commands, parse.version(settings["SLURM_VERSION"]), partitions, only)
+        if not rows:
+            return WaitingJobs()
+        known = read_partitions(self._commands)
+        _sort(rows, {name: known[name] for name in partitions if name in known})
+        details = self._details_of(rows)
+        if not only:
+            self._details = details
+        reader, now = NeedsReader(settings, known, queues), time.time()
+        jobs = [
+            WaitingJob(
+                job=row.job,
+                needs=reader.needs(row, details.get(_details_key(row))),
+                priority=row.priority,
+                waiting_since=row.eligible_at if row.priority and row.eligible_at <= now else 0.0,
+                user_comment=row.user_comment,
+                excluded_nodes=row.excluded_nodes,
+                tasks=tuple(row.tasks),
+            )
+            for row in rows
+        ]
+        return WaitingJobs(
+            jobs=jobs,
+            access=read_access(self._commands, settings, known, queues, rows),
+            free_licenses=self._free_licenses() if any(each.needs.licenses for each in jobs) else {},
+            free_task_slots=self._free_task_slots(rows),
+        )
+
+    def set_partitions(self, job: Job, partitions: Sequence[str], excluded_nodes: str, comment: str) -> None:
+        if job.holds_many_tasks:
+            raise ValueError(f"job {job.id} stands for many tasks, and an update is for one")
+        # slurmctld applies the exclusion before the partitions, and stops if it refuses the exclusion.
+        changes = (
+            f"Partition={','.join(partitions)}",
+            f"ExcNodeList={excluded_nodes}",
+            f"AdminComment={comment}",
+        )
+        for tries_left in reversed(range(_UPDATE_TRIES)):
+            try:
+                self._commands.run("scontrol", "update", f"JobId={job_specifier(job)}", *changes)
+                return
+            except SlurmError as error:
+                if _SPURIOUS_ERROR not in str(error) or not tries_left:
+                    raise
+
+    def _details_of(self, rows: Sequence[Row]) -> dict[_DetailsKey, Details]:
+        """Those that are known from earlier reads, and some more. Eligible jobs come first."""
+        earlier, details = self._details, {}
+        wanted: dict[_DetailsKey, Row] = {}
+        for row in sorted(rows, key=lambda row: not (row.eligible_at and row.priority)):
+            key = _details_key(row)
+            if key in earlier:
+                details[key] = earlier[key]
+            elif len(wanted) < _DETAILS_PER_READ and lacks_details(row.request):
+                wanted.setdefault(key, row)
+        found = read_details(self._commands, list(wanted.values()))
+        return details | {key: found[row.job.id] for key, row in wanted.items() if row.job.id in found}
+
+    def _free_task_slots(self, rows: Sequence[Row]) -> dict[int, int]:
+        """squeue hides an array's `%limit` once a waiting task has its own record, so scontrol is asked."""
+        samples: dict[int, Row] = {}
+        for row in rows:
+            # For the record with the array's own id, slurmctld would send all the other records too.
+            if row.tasks and (row.job.array_id not in samples or row.job.id != row.job.array_id):
+                samples[row.job.array_id] = row
+        found = read_details(self._commands, list(samples.values()))
+        # An array that scontrol does not show has gone, so none of its tasks may run.
+        slots = {array: 0 for array, row in samples.items() if row.job.id not in found}
+        limits = {
+            array: found[row.job.id].task_limit
+            for array, row in samples.items()
+            if array not in slots and found[row.job.id].task_limit
+        }
+        if limits:
+            running = running_tasks(self._commands, limits)
+            slots |= {array: max(limit - running[array], 0) for array, limit in limits.items()}
+        return slots
+
+    def _free_licenses(self) -> dict[str, int]:
+        """Those in a reservation are not free for a job that may overflow."""
+        shown = self._commands.run("scontrol", "-o", "show", "licenses")
+        records = (dict(re.findall(r"(\w+)=(\S*)", line)) for line in shown.splitlines())
+        return {
+            each["LicenseName"]: max(number(each, "Free") - number(each, "Reserved"), 0)
+            for each in records
+            if "LicenseName" in each
+        }
+
+
+def _details_key(row: Row) -> _DetailsKey:
+    return row.job.array_id, row.job.submitted_at, row.request
+
+
+def _sort(rows: list[Row], partitions: Mapping[str, Partition]) -> None:
+    """Into Slurm's order. A job in several of these partitions has the highest of their tiers."""
+    tiers = {name: number(partition, "PriorityTier") for name, partition in partitions.items()}
+
+    def place(row: Row) -> tuple[int, int, int, int]:
+        tier = max(tiers.get(name, 0) for name in row.job.partitions)
+        return -tier, -row.priority, row.job.array_id, row.tasks[0].start if row.tasks else 0
+
+    rows.sort(key=place)
