@@ -11,16 +11,18 @@ from slurm_burst.slurm.needs import NeedsReader, lacks_details
 from slurm_burst.slurm.partitions import Partition, number, read_partitions
 from slurm_burst.slurm.squeue import job_specifier
 from slurm_burst.slurm.types import Job, SlurmError
+from slurm_burst.slurm.waiting_arrays import add_last_tasks, free_task_slots
 from slurm_burst.slurm.waiting_details import Details, read_details
-from slurm_burst.slurm.waiting_rows import Request, Row, pending_rows, running_tasks
+from slurm_burst.slurm.waiting_rows import Request, Row, pending_rows
 from slurm_burst.slurm.waiting_types import WaitingJob, WaitingJobs
 
 # Details cost a request for each job, so a long queue gets them over several reads, from its front.
 _DETAILS_PER_READ = 200
 _JOB_ID = re.compile(r"[1-9][0-9]{0,8}(_[0-9]{1,9})?")
-# Without accounting, 26.05 refuses some changes of partition with this stale error, and changes nothing.
+# Without accounting, 26.05 refuses most changes of partition with this stale error, and changes nothing.
+# As few as one try in 15 gets through, and a pause between tries makes that worse.
 _SPURIOUS_ERROR = "Resource temporarily unavailable"
-_UPDATE_TRIES = 40
+_UPDATE_TRIES = 300
 
 # The tasks of an array share their details, and a job whose options change is asked about again.
 _DetailsKey = tuple[int, float, Request]
@@ -43,6 +45,7 @@ class WaitingJobsClient:
         rows = pending_rows(self._commands, parse.version(settings["SLURM_VERSION"]), partitions, only)
         if not rows:
             return WaitingJobs()
+        add_last_tasks(self._commands, rows)
         known = read_partitions(self._commands)
         _sort(rows, {name: known[name] for name in partitions if name in known})
         details = self._details_of(rows)
@@ -65,7 +68,7 @@ class WaitingJobsClient:
             jobs=jobs,
             access=read_access(self._commands, settings, known, queues, rows),
             free_licenses=self._free_licenses() if any(each.needs.licenses for each in jobs) else {},
-            free_task_slots=self._free_task_slots(rows),
+            free_task_slots=free_task_slots(self._commands, rows),
         )
 
     def set_partitions(self, job: Job, partitions: Sequence[str], excluded_nodes: str, comment: str) -> None:
@@ -97,26 +100,6 @@ class WaitingJobsClient:
                 wanted.setdefault(key, row)
         found = read_details(self._commands, list(wanted.values()))
         return details | {key: found[row.job.id] for key, row in wanted.items() if row.job.id in found}
-
-    def _free_task_slots(self, rows: Sequence[Row]) -> dict[int, int]:
-        """squeue hides an array's `%limit` once a waiting task has its own record, so scontrol is asked."""
-        samples: dict[int, Row] = {}
-        for row in rows:
-            # For the record with the array's own id, slurmctld would send all the other records too.
-            if row.tasks and (row.job.array_id not in samples or row.job.id != row.job.array_id):
-                samples[row.job.array_id] = row
-        found = read_details(self._commands, list(samples.values()))
-        # An array that scontrol does not show has gone, so none of its tasks may run.
-        slots = {array: 0 for array, row in samples.items() if row.job.id not in found}
-        limits = {
-            array: found[row.job.id].task_limit
-            for array, row in samples.items()
-            if array not in slots and found[row.job.id].task_limit
-        }
-        if limits:
-            running = running_tasks(self._commands, limits)
-            slots |= {array: max(limit - running[array], 0) for array, limit in limits.items()}
-        return slots
 
     def _free_licenses(self) -> dict[str, int]:
         """Those in a reservation are not free for a job that may overflow."""

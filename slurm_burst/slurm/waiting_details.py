@@ -10,7 +10,8 @@ from slurm_burst.slurm.types import SlurmError, SlurmUnreachable
 from slurm_burst.slurm.waiting_rows import Row
 
 _JOBS_PER_CALL = 500
-_THROTTLE = re.compile(r"JobId=\d+ ArrayJobId=\d+ ArrayTaskId=\S+ ArrayTaskThrottle=(\d+) ")
+# These come before the job's name.
+_FIRST_LINE = re.compile(r"JobId=(\d+) (?:ArrayJobId=\d+ ArrayTaskId=\S+ ArrayTaskThrottle=(\d+) )?")
 _NODES = re.compile(r"\n +NumNodes=\d+(?:-(\d+))?")
 _MEMORY = re.compile(r"\n +MinCPUsNode=\d+ MinMemory(\w+)=")
 _TASKS_PER_GPU = "\n   NtasksPerTRES="
@@ -26,18 +27,18 @@ class Details(NamedTuple):
 
 
 def read_details(commands: Commands, rows: Sequence[Row]) -> dict[int, Details]:
-    """By job id. It leaves out a job that Slurm has forgotten meanwhile."""
+    """By job id. It leaves out a job that Slurm lacks, and a record that lacks the row's last task."""
     found, suspects = {}, []
     for row, head, rest in _records(commands, rows):
         # No free text stands between a job's SubmitTime and its MinMemory, so the first match is Slurm's.
         nodes, memory = _NODES.search(rest), _MEMORY.search(rest)
-        if not (nodes and memory):
+        first = _FIRST_LINE.match(head, head.find("JobId="))
+        if not (nodes and memory and first) or int(first[1]) != row.job.id:
             continue
-        throttle = _THROTTLE.match(head, head.find("JobId="))
         found[row.job.id] = Details(
             most_nodes=int(nodes[1] or 0),
             memory_is_per_cpu=memory[1] == "CPU",
-            task_limit=int(throttle[1]) if throttle else 0,
+            task_limit=int(first[2] or 0),
         )
         if _TASKS_PER_GPU in rest:
             suspects.append((row, rest.count(_TASKS_PER_GPU)))

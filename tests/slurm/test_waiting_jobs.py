@@ -92,15 +92,12 @@ def test_only_gives_one_job_or_task(site):
 def test_each_task_is_read_once_and_changed_alone(site):
     tasks = [*range(0, 300, 3), 301, 302]
     array = site.sbatch(f"--array={','.join(map(str, tasks))}")
-    stepped = site.sbatch("--array=1-99:2")
     whole = site.waiting(array)
     assert whole.job.holds_many_tasks
     site.client.set_partitions(task_of(whole, 3), ["own", "stopped"], "c[2-8]", "moved")
     site.client.set_partitions(task_of(whole, 6), ["own"], "o1", "")
     site.run("scontrol", "hold", f"{array}_9")
-    jobs = site.read().jobs
-    assert list(by_task(each for each in jobs if each.job.array_id == stepped)) == list(range(1, 100, 2))
-    found = by_task(each for each in jobs if each.job.array_id == array)
+    found = by_task(site.read().jobs)
     shown = {
         task: (set(each.job.partitions), each.excluded_nodes, each.job.comment, each.job.held)
         for task, each in found.items()
@@ -111,6 +108,15 @@ def test_each_task_is_read_once_and_changed_alone(site):
         9: ({"own"}, "", "", True),
     }
     assert (found[3].tasks, found[3].job.array_task) == ((range(3, 4),), "3")
+
+
+@pytest.mark.parametrize("last", [9, 11, 13, 99])
+def test_every_task_of_a_range_with_a_step_is_read_once(site, last):
+    array = site.sbatch(f"--array=1-{last}:2")
+    tasks = list(range(1, last + 1, 2))
+    assert list(by_task(site.read().jobs)) == tasks
+    site.run("scontrol", "hold", f"{array}_{last}")
+    assert sorted(by_task(site.read().jobs)) == tasks
 
 
 def test_the_last_task_of_an_array_is_changed_alone(site):
