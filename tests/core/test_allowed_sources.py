@@ -8,7 +8,7 @@ from slurm_burst.core.instances.record import InstanceRecord
 from slurm_burst.core.launches.allowed import allowed_sources, may_run_on
 from slurm_burst.slurm.types import Job
 
-AWS = {"cloud": "aws", "region": "us-east-1", "types": ["c6i.large"], "subnets": ["subnet-0123abcd"]}
+AWS = {"cloud": "aws", "region": "us-east-1", "launch_template": "t", "instance_types": ["c6i.large"]}
 LOCAL = {"cloud": "local", "directory": "/"}
 
 
@@ -20,8 +20,7 @@ def resource_with(*sources, name="r", **settings):
 
 @pytest.fixture
 def resource():
-    aws = {**AWS, "template": {"image": "ami-0123abcd"}}
-    return resource_with({**LOCAL, "capacity": "spot"}, {**aws, "capacity": "spot"}, aws, features=["big"])
+    return resource_with({**LOCAL, "capacity": "spot"}, {**AWS, "capacity": "spot"}, AWS, features=["big"])
 
 
 def job(constraint="", **fields):
