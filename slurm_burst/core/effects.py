@@ -127,6 +127,18 @@ class SetNodeState:
 
 
 @dataclass(frozen=True, slots=True)
+class SetFeatures:
+    """Replace a node's ActiveFeatures."""
+
+    node: str
+    features: frozenset[str]
+
+    def describe(self) -> Description:
+        action = f"set ActiveFeatures={','.join(sorted(self.features))} on"
+        return Description(action, [self.node], "jobs choose their capacity by them")
+
+
+@dataclass(frozen=True, slots=True)
 class Reserve:
     """Make or change one of our reservations, or with `reservation=None` delete it."""
 
@@ -183,7 +195,7 @@ class ExcludeNodes:
 
     def describe(self) -> Description:
         why = (
-            f"another region, or the budget, rules out {self.nodes}" if self.nodes else "we rule out no node"
+            f"its region, capacity or budget rules out {self.nodes}" if self.nodes else "we rule out no node"
         )
         return Description("set the ExcNodeList of job", [str(self.job.id)], why)
 
@@ -230,6 +242,7 @@ SlurmEffect = (
     | Unbind
     | PromptSlurm
     | SetNodeState
+    | SetFeatures
     | Reserve
     | HoldJob
     | RequeueJob

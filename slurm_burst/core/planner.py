@@ -11,6 +11,7 @@ from slurm_burst.core.events import Event
 from slurm_burst.core.instances import binding, faulty, orphans, outdated, rules, termination
 from slurm_burst.core.jobs import aliases, comments, losses, no_requeue, requeues
 from slurm_burst.core.jobs.budget_check import BudgetCheck
+from slurm_burst.core.jobs.capacity_check import CapacityCheck
 from slurm_burst.core.jobs.old_runs import OldRuns
 from slurm_burst.core.jobs.one_region import OneRegion
 from slurm_burst.core.jobs.restrictions import Restrictions
@@ -19,7 +20,7 @@ from slurm_burst.core.launches import groups, pending
 from slurm_burst.core.launches.batching import LaunchPlanner
 from slurm_burst.core.money.commitments import JobEnds
 from slurm_burst.core.money.grants import Balance
-from slurm_burst.core.nodes import availability, ports, prompts, reservations, stalls
+from slurm_burst.core.nodes import availability, features, ports, prompts, reservations, stalls
 from slurm_burst.core.reason_formats import with_headline
 from slurm_burst.core.snapshot import Snapshot
 
@@ -43,12 +44,16 @@ def plan(snapshot: Snapshot) -> Plan:
     """Raises JobsNeeded if a decision depends on jobs that the snapshot lacks."""
     supply, old_runs, taken_back = Supply(snapshot), OldRuns(snapshot), TakenBack(snapshot)
     one_region, budget_check = OneRegion(snapshot, taken_back), BudgetCheck(snapshot, supply, taken_back)
-    restrictions = Restrictions(snapshot, supply, budget_check.costs, one_region, taken_back)
+    capacity = CapacityCheck(snapshot, supply, taken_back)
+    restrictions = Restrictions(
+        snapshot, supply, budget_check.costs, one_region, capacity.prospects, taken_back
+    )
     blockers = supply.blockers()
     blocked = {id: blocker for id, blocker in blockers.items() if blocker.delay is not Delay.BRIEF}
     decided: list[Decision] = []
     steps: list[Callable[[], Iterable[Decision]]] = [
         one_region.take_back_jobs,
+        capacity.plan,
         budget_check.plan,
         restrictions.plan,
         lambda: requeues.restart_requeued_jobs(snapshot, blocked, old_runs, restrictions.deferred),
@@ -62,6 +67,7 @@ def plan(snapshot: Snapshot) -> Plan:
         lambda: availability.tend_switched_off_nodes(snapshot, supply, blockers),
         lambda: pending.follow_launches(snapshot),
         lambda: binding.bind_instances(snapshot),
+        lambda: features.set_active_features(snapshot),
         lambda: prompts.prompt_slurm(snapshot),
         lambda: LaunchPlanner(snapshot, supply).plan(taken_back.ids | budget_check.lacking_grants),
         lambda: outdated.drain_outdated(snapshot, supply),
@@ -85,7 +91,7 @@ def plan(snapshot: Snapshot) -> Plan:
         errors=[each.error for each in decided if isinstance(each, PlanningError)],
         balances=supply.budget.balances(),
         job_ends=supply.job_ends if snapshot.job_index and snapshot.config.checks_jobs else None,
-        unchecked=budget_check.unchecked,
+        unchecked=budget_check.unchecked | capacity.kept_at_gate,
         wants_accounts=budget_check.wants_accounts,
     )
 

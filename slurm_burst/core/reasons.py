@@ -409,6 +409,26 @@ NO_REGION_IS_LARGE_ENOUGH = Code(
     advice="ask for fewer nodes, or an admin can add nodes or set `mix_regions`; "
     "`scontrol release JOB` ends the hold",
 )
+CAPACITY_RULED_OUT = Code(
+    "capacity-ruled-out",
+    "Slurm chose {node}, whose cloud or capacity the job rules out",
+    "node",
+    "wait for other nodes; a job that cannot be requeued avoids spot unless it has --constraint=spot",
+)
+INTERACTIVE_CAPACITY_RULED_OUT = Code(
+    "interactive-capacity-ruled-out",
+    "Slurm chose {node}, whose instance does not meet the job's --constraint; run it again",
+    "node",
+)
+NODE_WANTED_OTHERWISE = Code(
+    "node-wanted-otherwise", "another job on its node needs another cloud or capacity"
+)
+NO_SOURCE_MEETS_CONSTRAINT = Code(
+    "no-source-meets-constraint",
+    "no one source of its nodes meets its --constraint",
+    advice="`scontrol update JobId=JOB Features=...` changes that; `scontrol release JOB` ends a hold",
+)
+OTHER_CAPACITY_WANTED = Code("other-capacity-wanted", "a waiting job needs another cloud or capacity")
 TAGS_REMOVED = Code("tags-removed", "it no longer has this cluster's tags")
 SLURM_REASON = Code("slurm-reason", "{text}", "text")
 DOWN_WITHOUT_REASON = Code("down-without-reason", "Slurm set it down")
@@ -608,6 +628,10 @@ HEADLINES = {
     MONTHLY_BUDGET: "over monthly budget",
     NO_JOB_FITS_BUDGET: "over monthly budget",
     INTERACTIVE_JOB_SPANS_REGIONS: "job spans regions",
+    INTERACTIVE_CAPACITY_RULED_OUT: "capacity ruled out",
+    NODE_WANTED_OTHERWISE: "jobs' wishes differ",
+    NO_SOURCE_MEETS_CONSTRAINT: "constraint not met",
+    OTHER_CAPACITY_WANTED: "capacity to change",
     TOO_LITTLE_MEMORY: "too little memory",
     TOO_LITTLE_DISK: "too little TmpDisk",
     AUTHENTICATION_FAILED: "cannot authenticate",

@@ -9,6 +9,7 @@ from slurm_burst.config.model import OUR_FEATURE, Config, Resource
 from slurm_burst.core.instances.pairing import NodeWithInstance, pair_up
 from slurm_burst.core.jobs.index import JobIndex, JobsNeeded
 from slurm_burst.core.jobs.record import TIME_TO_START
+from slurm_burst.core.launches.choices import Choices
 from slurm_burst.core.nodes.states import NodeState
 from slurm_burst.core.reason import Reason, ShowTime
 from slurm_burst.core.reason_formats import to_slurm
@@ -151,6 +152,10 @@ class Snapshot:
             for partition in () if node.out_of_service else node.partitions:
                 found[partition].add(resource.id if resource else "")
         return found
+
+    @cached_property
+    def choices(self) -> Choices:
+        return Choices(self.config, self.state, self.job_index)
 
     @cached_property
     def powering_up(self) -> list[NodeWithInstance]:

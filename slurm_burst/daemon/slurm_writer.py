@@ -70,6 +70,9 @@ class SlurmWriter:
                 return 35, self._cancel
             case effects.SetNodeState():
                 return 40, self._set_node_states
+            case effects.SetFeatures():
+                # After a drain, which keeps jobs off a node that gets all its features back.
+                return 55, self._set_features
             case effects.Bind():
                 return 60, self._bind
             case effects.HoldJob():
@@ -158,6 +161,13 @@ class SlurmWriter:
                     self._context.log(LogEntry("node", _LOGGED_STATES[state](cause=reason), nodes=names))
                 elif reason.code == reasons.BACK_IN_SERVICE:
                     self._context.log(LogEntry("node", reason, nodes=names))
+
+    def _set_features(self, batch: Sequence[effects.SetFeatures]) -> None:
+        groups = _grouped(batch, lambda effect: effect.features)
+        # Slurm refuses a job whose constraint no node meets, so features are given before any are taken.
+        for features in sorted(groups, key=len, reverse=True):
+            names = [effect.node for effect in groups[features]]
+            self._try(partial(self._slurm.set_active_features, names, features), "setting features in Slurm")
 
     def _bind(self, batch: Sequence[effects.Bind]) -> None:
         now = batch[:_BINDS_PER_PASS]

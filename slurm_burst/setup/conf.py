@@ -15,7 +15,7 @@ from slurm_burst.setup import include
 from slurm_burst.setup.config_file import ConfigFile, key_of
 from slurm_burst.setup.findings import Level, any_error, at, warning
 from slurm_burst.setup.installation import GATE_NAME, same_file, slurm_release
-from slurm_burst.setup.settings import defaults, gres, power, references
+from slurm_burst.setup.settings import defaults, features, gres, power, references
 from slurm_burst.setup.settings.cluster import Cluster
 from slurm_burst.setup.settings.nodes import clashes
 from slurm_burst.setup.settings.table import queue_settings, site_findings
@@ -118,14 +118,16 @@ def generate_for(
         return Generated("", findings)
     prolog, prolog_findings = _prolog(file, cluster.site, write_gate)
     wanted = cluster.wanted | ({"PrologSlurmctld": str(prolog)} if prolog else {})
+    taken = features.taken(cluster)
     text = include.render(
         file.config,
         cluster.declared,
         {key: value for key, value in wanted.items() if key.lower() not in cluster.site.settings},
         partial(defaults.node_settings, cluster),
         partial(queue_settings, cluster),
+        taken,
     )
-    return Generated(text, [*findings, *prolog_findings])
+    return Generated(text, [*findings, *prolog_findings, *features.findings(file, taken)])
 
 
 def hooks_find_config(file: ConfigFile, site: SlurmConf, level: Level) -> Iterator[Finding]:

@@ -1,15 +1,16 @@
 """The text of the slurm.conf include, and of gres.conf."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from itertools import groupby
 from math import ceil
 
 from slurm_burst import hostlist
 from slurm_burst.backends.source import Source
 from slurm_burst.backends.types import Location
-from slurm_burst.config.model import OUR_FEATURE, Config, Resource
+from slurm_burst.config.model import Config, Resource
 from slurm_burst.core.instances.record import REPLACEMENT_TIME
+from slurm_burst.core.launches.allowed import features_of, own_features
 from slurm_burst.setup.shapes import Declared
 from slurm_burst.setup.slurm_conf import BEGIN, END, GRES_BEGIN
 
@@ -46,7 +47,13 @@ def static_nodes(config: Config) -> list[str]:
 
 
 def features(resource: Resource) -> list[str]:
-    return list(dict.fromkeys([OUR_FEATURE, resource.name, *resource.features]))
+    """Those that its nodes have whatever their source."""
+    return own_features(resource)
+
+
+def source_features(resource: Resource) -> list[str]:
+    """The clouds and capacities of its sources, by which a job chooses among them."""
+    return list(dict.fromkeys(name for source in resource.sources for name in features_of(source)))
 
 
 def render(
@@ -55,8 +62,12 @@ def render(
     settings: Mapping[str, str],
     for_nodes: Callable[[Declared], Mapping[str, str]],
     for_queue: Callable[[str], Mapping[str, str]],
+    taken_features: Set[str],
 ) -> str:
-    """The include. The two functions give each line the settings that depend on the site."""
+    """The include. The two functions give each line the settings that depend on the site.
+
+    The `taken_features` mean something else at this site, so no node gets them for its sources.
+    """
     lines = [BEGIN, *(_pairs({key: value}) for key, value in settings.items())]
     timeouts = resume_timeouts(config)
     for name, queue in config.queues.items():
@@ -70,7 +81,7 @@ def render(
         }
         if "suspendtimeout" not in map(str.lower, queue.partition):
             partition["SuspendTimeout"] = SUSPEND_TIMEOUT
-        lines += ["", *(_node_line(each, for_nodes(each)) for each in members)]
+        lines += ["", *(_node_line(each, for_nodes(each), taken_features) for each in members)]
         lines.append(_pairs({**partition, **for_queue(name), **queue.partition}))
     return "\n".join([*lines, END, ""])
 
@@ -101,7 +112,8 @@ def _nvidia_devices(declared: Declared) -> Iterator[dict[str, str]]:
         yield files if socket is None else files | {"Cores": f"{socket * size}-{(socket + 1) * size - 1}"}
 
 
-def _node_line(declared: Declared, for_site: Mapping[str, str]) -> str:
+def _node_line(declared: Declared, for_site: Mapping[str, str], taken_features: Set[str]) -> str:
+    chosen_by = [name for name in source_features(declared.resource) if name not in taken_features]
     gres = ":".join(filter(None, ["gpu", declared.gpu_model, str(declared.gpus)]))
     # The whole topology is spelt out, so that a `NodeName=DEFAULT` of the site's fills in none of it.
     return _pairs(
@@ -114,7 +126,7 @@ def _node_line(declared: Declared, for_site: Mapping[str, str]) -> str:
             "ThreadsPerCore": declared.threads_per_core,
             "RealMemory": declared.memory_mib,
             **({"Gres": gres} if declared.gpus else {}),
-            "Features": ",".join(features(declared.resource)),
+            "Features": ",".join([*features(declared.resource), *chosen_by]),
             **for_site,
         }
     )

@@ -11,7 +11,7 @@ from slurm_burst.slurm.types import Job, Node
 
 _FIELD = re.compile(
     r" (CPUAlloc|CPUTot|AvailableFeatures|NodeAddr|NodeHostName|Port|RealMemory|State|ThreadsPerCore"
-    r"|Partitions|Gres|AllocMem|TmpDisk)=(\S*)"
+    r"|Partitions|Gres|AllocMem|TmpDisk|ActiveFeatures)=(\S*)"
 )
 
 # Reason, Comment and Extra are unescaped. Only the multi-line layout shows where one of them ends.
@@ -89,6 +89,7 @@ def node_record(record: str) -> Node:
         gpu_model=model[1] if (model := _GPU_MODEL.search(fields.get("Gres", ""))) else "",
         allocated_memory_mib=int(fields.get("AllocMem", 0)),
         tmp_disk_mib=int(fields.get("TmpDisk", 0)),
+        active_features=_members(fields.get("ActiveFeatures", ""), ","),
     )
 
 

@@ -1,7 +1,8 @@
 """The controller, through libslurm.
 
 What pyslurm has no call for stays with scontrol: a node's InstanceId (so `nodes` and `bind`), settings as
-scontrol spells them, an endless reservation, an empty AdminComment, and a range of an array's tasks.
+scontrol spells them, an endless reservation, an empty AdminComment, and a range of an array's tasks. So do a
+node's ActiveFeatures.
 Jobs are read by squeue, since pyslurm would hold the whole queue in this process, and the GIL while it waits.
 """
 

@@ -149,6 +149,13 @@ class Scontrol:
             batches(names),
         )
 
+    def set_active_features(self, names: Sequence[str], features: Collection[str]) -> None:
+        change = "ActiveFeatures=" + ",".join(sorted(features))
+        try_all(
+            lambda batch: self._run("scontrol", "update", f"NodeName={hostlist.fold(batch)}", change),
+            batches(names),
+        )
+
     def comment_jobs(self, jobs: Sequence[Job], comment: str) -> None:
         self._update_jobs(jobs, f"AdminComment={comment}")
 

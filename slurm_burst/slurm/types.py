@@ -44,6 +44,7 @@ class Node:
     gpu_model: str = ""
     allocated_memory_mib: int = 0
     tmp_disk_mib: int = 0
+    active_features: frozenset[str] = frozenset()  # those of `features` that a constraint is matched against
 
     @property
     def busy(self) -> bool:
@@ -182,6 +183,9 @@ class Controller(Protocol):
         """Have one trigger for each text, and no other with this label. They do nothing but hold the text."""
 
     def change_nodes(self, names: Sequence[str], state: NodeChange, reason: str = "") -> None: ...
+
+    def set_active_features(self, names: Sequence[str], features: Collection[str]) -> None:
+        """Set ActiveFeatures, which must be among each node's AvailableFeatures."""
 
     def comment_jobs(self, jobs: Sequence[Job], comment: str) -> None: ...
 

@@ -1,4 +1,4 @@
-"""python -m tests.sim [--grants] [COUNT] runs that many seeds; --trace SEED tells the story of one."""
+"""python -m tests.sim [COUNT] runs that many seeds; --trace SEED tells the story of one."""
 
 import argparse
 import sys
@@ -6,6 +6,7 @@ import time
 from functools import partial
 from multiprocessing import Pool
 
+from tests.sim.constraint_simulation import ConstraintSimulation
 from tests.sim.grant_simulation import GrantSimulation
 from tests.sim.simulation import Simulation, violation
 
@@ -15,8 +16,9 @@ if __name__ == "__main__":
     parser.add_argument("--first", type=int, default=0)
     parser.add_argument("--trace", type=int, metavar="SEED")
     parser.add_argument("--grants", action="store_true")
+    parser.add_argument("--constraints", action="store_true")
     options = parser.parse_args()
-    kind = GrantSimulation if options.grants else Simulation
+    kind = GrantSimulation if options.grants else ConstraintSimulation if options.constraints else Simulation
     if options.trace is not None:
         kind(options.trace, trace=print).run()
         sys.exit()

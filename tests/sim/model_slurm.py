@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from slurm_burst import hostlist
+from slurm_burst.slurm.constraints import is_met
 from slurm_burst.slurm.types import NO_ADDRESS, Job, Node, SlurmError
 
 NOT_RESPONDING_AFTER = 15
@@ -29,6 +30,8 @@ class ModelNode:
     changed_at: float = 0.0  # of the last power request
     busy_at: float = 0.0
     heard_at: float = 0.0
+    features: frozenset = frozenset()
+    inactive: frozenset = frozenset()  # those of them that ActiveFeatures lacks
 
     @property
     def available(self):
@@ -62,6 +65,8 @@ class ModelJob:
     comment: str = ""
     excluded: str = ""
     suits: str = ""  # the first letter of the nodes that its --constraint allows
+    constraint: str = ""
+    batch: bool = True
     bad_constraints: bool = False  # too few of its partition's nodes are left to it
     machines: tuple = ()  # that its latest run started on
     cut_off: tuple = ()  # those of them that the order to kill it did not reach
@@ -103,6 +108,9 @@ class ModelSlurm:
 
     def submit(self, partition, size, seconds, **options):
         job = self.job[len(self.job) + 1] = ModelJob(len(self.job) + 1, partition, size, seconds, **options)
+        if job.constraint and len(self._allowed(job)) < size:
+            del self.job[job.id]
+            raise SlurmError("Requested node configuration is not available")
         return job
 
     def cancel(self, job):
@@ -116,6 +124,7 @@ class ModelSlurm:
         self.restarted_at = self.clock()
         for node in self.node.values():
             node.shunned = "NOT_RESPONDING" in node.flags
+            node.inactive = frozenset()
 
     def register(self, name, machine, valid=True):
         node = self.node[name]
@@ -157,7 +166,8 @@ class ModelSlurm:
                 node.hostname,
                 node.instance_id,
             ),
-            *(node.reason, node.reason_at, frozenset(), frozenset((node.partition,)), CPUS),
+            *(node.reason, node.reason_at, node.features, frozenset((node.partition,)), CPUS),
+            active_features=node.features - node.inactive,
         )
 
     def jobs(self, only=None):
@@ -169,6 +179,8 @@ class ModelSlurm:
                     (job.partition,),
                     id,
                 ),
+                batch=job.batch,
+                constraint=job.constraint,
                 requeue=job.requeue,
                 restarts=job.restarts,
                 account=job.account,
@@ -210,6 +222,12 @@ class ModelSlurm:
         refused = [name for name in names if self._change(self.node[name], state, reason) is False]
         if refused:
             raise SlurmError("Invalid node state specified")
+
+    def set_active_features(self, names, features):
+        for node in map(self.node.get, names):
+            if not node.features.issuperset(features):
+                raise SlurmError("Active feature not subset of available features")
+            node.inactive = node.features.difference(features)
 
     def comment_jobs(self, jobs, comment):
         for job in jobs:
@@ -277,12 +295,8 @@ class ModelSlurm:
             job.was_updated = False
             if job.state != "PENDING" or job.eligible_at > now or job.leaving or job.held:
                 continue
-            excluded = hostlist.expand(job.excluded)
-            allowed = [
-                n for n in self.node.values() if n.partition == job.partition and n.name not in excluded
-            ]
-            allowed = [node for node in allowed if node.name.startswith(job.suits)]
-            job.bad_constraints = bool(excluded) and len(allowed) < job.size
+            allowed = self._allowed(job)
+            job.bad_constraints = bool(job.excluded or job.constraint) and len(allowed) < job.size
             free = [
                 node
                 for node in allowed
@@ -297,6 +311,15 @@ class ModelSlurm:
                 job.last_size = job.size
                 for node in chosen:
                     node.jobs.append(job)
+
+    def _allowed(self, job):
+        excluded = hostlist.expand(job.excluded)
+        return [
+            node
+            for node in self.node.values()
+            if node.partition == job.partition and node.name not in excluded
+            if node.name.startswith(job.suits) and is_met(job.constraint, node.features - node.inactive)
+        ]
 
     def save_power(self):
         now = self.clock()
@@ -436,7 +459,7 @@ class ModelSlurm:
     def _requeue(self, node):
         for job in list(node.jobs):
             job.held = job.state == "SUSPENDED"  # it keeps its priority of 0
-            self._release(job, "PENDING" if job.requeue else "NODE_FAIL")
+            self._release(job, "PENDING" if job.requeue and job.batch else "NODE_FAIL")
             job.restarts += 1
             self._hold(job)
 

@@ -1,6 +1,7 @@
 """The promises, checked against what is really so in the models."""
 
 from slurm_burst.backends.types import Status
+from slurm_burst.slurm.constraints import is_met
 
 OWNER = "0123456789ab"
 # Grace time, a listing of a quiet region, and a termination.
@@ -79,6 +80,10 @@ class Promises:
         require(len(twins) == 1 or self.sim.listings_lied, f"3: {twins} all run as {machine.node}")
 
     def started(self, job):
+        for name in job.nodes if job.constraint else ():
+            node = self.slurm.node[name]
+            has = node.features - {"spot", "on-demand"} | {node.machine.capacity}
+            require(is_met(job.constraint, has), f"choice: job {job.id} starts on {node.machine.id}")
         if self.sim.helpless_at < job.submitted_at:
             zombies = [m.id for m in job.cut_off if m.runs and m not in self._down_while_drained]
             require(not zombies, f"overlap: job {job.id} starts while {zombies} may still run it")

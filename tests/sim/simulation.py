@@ -10,6 +10,7 @@ from slurm_burst.backends.types import Cause, CloudError, Status
 from slurm_burst.config.model import Config
 from slurm_burst.daemon.requests import Request
 from slurm_burst.journal.store import Journal
+from slurm_burst.setup import include
 from tests.sim.bill import CHECKPOINT, Bill
 from tests.sim.controllers import Host, SharedInMemory
 from tests.sim.faults import Faults
@@ -49,6 +50,8 @@ def settings_of(static, placement, per_hour, per_month=None):
 
 
 class Simulation:
+    has_source_features = False  # as at a site that has not run `conf` since it upgraded
+
     def __init__(self, seed, trace=None, config=None):
         self.random = random = Random(seed)
         self.trace = trace
@@ -67,6 +70,9 @@ class Simulation:
         nodes = [
             ModelNode(name, "q", static=name in r.static_names) for name, r in self.config.resource_of.items()
         ]
+        for node in nodes if self.has_source_features else ():
+            resource = self.config.resource_of[node.name]
+            node.features = frozenset((*include.features(resource), *include.source_features(resource)))
         nodes.append(ModelNode("site1", "site", flags=set()))
         self.slurm = ModelSlurm(self.clock, nodes, modern=random.random() < 0.5)
         self.slurm.requeue_hold = random.choice([11, 121])

@@ -51,7 +51,8 @@ class BudgetCheck:
         check = cls(snapshot, supply, TakenBack(snapshot))
         for job in jobs:
             if job.state == "CONFIGURING" and not job.het_id and is_warm(snapshot, job.nodes):
-                check._judge(job)
+                if not any(snapshot.choices.rules_out(snapshot.pairs[name], job) for name in job.nodes):
+                    check._judge(job)
         runs = {**snapshot.state.jobs.checked, **check._fit}
         return list(check._fit), [JobsFitBudget(runs), JobEndsRead(supply.job_ends)]
 
@@ -121,7 +122,7 @@ class BudgetCheck:
             return None
         if exceeded := costs.commit(job, pairs):
             resources, until = self._resources_of(job).values(), needed_until(snapshot.now, [job])
-            return costs.refusal(exceeded, job.account, resources, len(job.nodes), until)
+            return costs.refusal(exceeded, job, resources, len(job.nodes), until)
         self._fit[job.id] = CheckedRun(job.restarts, job.time_limit)
         self.unchecked.discard(job.id)
         return None

@@ -62,5 +62,9 @@ def _comments(
 
 def _shows_a_block(job: Job) -> bool:
     """Whether it has a comment of ours, other than one that says why we held it."""
-    own_holds = (reasons.HELD_AFTER_LOSSES, reasons.NO_REGION_IS_LARGE_ENOUGH)
+    own_holds = (
+        reasons.HELD_AFTER_LOSSES,
+        reasons.NO_REGION_IS_LARGE_ENOUGH,
+        reasons.NO_SOURCE_MEETS_CONSTRAINT,
+    )
     return OURS in job.comment and not any(f"[{code.name}" in job.comment for code in own_holds)

@@ -8,7 +8,7 @@ from functools import cached_property
 
 from slurm_burst.config.model import Resource
 from slurm_burst.core import reasons
-from slurm_burst.core.capacity.supply import Supply
+from slurm_burst.core.capacity.supply import Offer, Supply
 from slurm_burst.core.instances.pairing import NodeWithInstance
 from slurm_burst.core.money.budget import Commitment, needed_until
 from slurm_burst.core.money.commitments import ends_of, with_idle_nodes
@@ -59,15 +59,19 @@ class JobCosts:
     def commit(self, job: Job, pairs: Sequence[NodeWithInstance]) -> Reason | None:
         """Commits the nodes to the job, or else returns the limit which that would exceed."""
         until = ends_of(self._snapshot, job)
-        added = [
-            (pair, commitment)
-            for pair in pairs
-            if (terms := self._terms(pair))
-            for commitment in self._added(terms, job.account, 1, until[pair.node.name], pair.node.name)
-        ]
-        if exceeded := self._budget.exceeded_by(commitment for _, commitment in added):
+
+        def added(priced_for: Job | None) -> list[tuple[NodeWithInstance, Commitment]]:
+            return [
+                (pair, commitment)
+                for pair in pairs
+                if (terms := self._terms(pair, priced_for))
+                for commitment in self._added(terms, job.account, 1, until[pair.node.name], pair.node.name)
+            ]
+
+        if exceeded := self._budget.exceeded_by(commitment for _, commitment in added(job)):
             return exceeded
-        for pair, commitment in added:
+        # A launch adds what its source costs beyond the resource's cheapest, so that is not committed here.
+        for pair, commitment in added(None):
             # A budget counts a node without an instance at its launch, by the source that it then gets.
             if pair.has_instance or commitment.grant is not None:
                 self._budget.commit(commitment)
@@ -77,12 +81,12 @@ class JobCosts:
         return None
 
     def refusal(
-        self, exceeded: Reason, account: str, resources: Iterable[Resource], count: int, until: float
+        self, exceeded: Reason, job: Job, resources: Iterable[Resource], count: int, until: float
     ) -> Reason:
         """The reason for a job's user, with the longest time that fits on `count` nodes of each resource."""
         # It is worked out for new instances, since those that are up may be gone when the user acts on it.
-        terms = [self._terms_of_launch(resource) for resource in resources]
-        minutes = min((self._longest(each, account, count, until) for each in terms), default=0)
+        terms = [self._terms_of_launch(resource, job) for resource in resources]
+        minutes = min((self._longest(each, job.account, count, until) for each in terms), default=0)
         (too_long, nothing_fits), about = _REFUSALS[exceeded.code], dict(exceeded.fields)
         if not minutes:
             return nothing_fits(**about)
@@ -93,7 +97,7 @@ class JobCosts:
     def outlook(self, job: Job, count: int, tried: Sequence[str]) -> Outlook:
         """For a job that needs `count` nodes. The resources that Slurm has `tried` are known to suit it."""
         payer = job.account if self._snapshot.config.accounts is not None else ""
-        key = (job.partitions, job.time_limit, payer, count, tried)
+        key = (job.partitions, job.time_limit, payer, count, tried, self._snapshot.choices.wishes_of(job))
         if key not in self._outlooks:
             self._outlooks[key] = self._work_out(job, count, tried)
         return self._outlooks[key]
@@ -103,9 +107,10 @@ class JobCosts:
         until = needed_until(self._snapshot.now, [replace(job, state="CONFIGURING")])
         barred, own = self._budget.bars(account), self._nodes_paid_by(account)
         costly, shared, others, exceeded = [], set[str](), 0, None
-        for number, (partitions, terms, names) in enumerate(self._nodes_alike):
+        for number, (partitions, example, names) in enumerate(self._nodes_alike):
             if partitions.isdisjoint(job.partitions):
                 continue
+            terms = example and self._terms(example, job)
             if not terms or not (limit := barred or self._exceeded_on(terms, account, count, until)):
                 others += len(names)
                 continue
@@ -120,19 +125,21 @@ class JobCosts:
             return Outlook(frozenset(), others + len(shared), None)
         resources = sorted({each.id: each for _, each in costly}.values(), key=lambda each: each.id)
         suitable = [each for each in resources if each.id in tried] or [
-            min(resources, key=self._supply.launch_price)
+            min(resources, key=lambda each: self._launch_price(each, job))
         ]
         nodes = self._names_in(tuple(number for number, _ in costly))
-        reason = barred or self.refusal(exceeded, account, suitable, count, until)
+        reason = barred or self.refusal(exceeded, job, suitable, count, until)
         return Outlook(nodes - shared if shared else nodes, others + len(shared), reason)
 
     @cached_property
-    def _nodes_alike(self) -> list[tuple[frozenset[str], _Terms | None, set[str]]]:
-        """The nodes that have the same partitions and terms."""
+    def _nodes_alike(self) -> list[tuple[frozenset[str], NodeWithInstance | None, set[str]]]:
+        """The nodes that have the same partitions, terms and source, with one of them if they are ours."""
         found, pairs = defaultdict(set), self._snapshot.pairs
         for name, node in self._snapshot.all_nodes.items():
-            found[node.partitions, self._terms(pairs[name]) if name in pairs else None].add(name)
-        return [(partitions, terms, names) for (partitions, terms), names in found.items()]
+            pair = pairs.get(name)
+            source = pair.instance.instance.source if pair and pair.instance else ""
+            found[node.partitions, pair and self._terms(pair), source].add(name)
+        return [(key[0], pairs.get(min(names)), names) for key, names in found.items()]
 
     def _names_in(self, groups: tuple[int, ...]) -> frozenset[str]:
         """Thousands of accounts may be refused the same thousands of nodes."""
@@ -192,23 +199,38 @@ class JobCosts:
             shorter, True, key=lambda m: bool(self._exceeded_on(terms, account, count, now + 60 * m))
         )
 
-    def _terms(self, pair: NodeWithInstance) -> _Terms | None:
-        """None for a node that has left the config."""
+    def _terms(self, pair: NodeWithInstance, job: Job | None = None) -> _Terms | None:
+        """None for a node that has left the config. A job that rules out its instance needs a new one."""
         resource, record, name, now = pair.resource, pair.instance, pair.node.name, self._snapshot.now
         if not resource:
             return None
         is_static = name in resource.static_names
-        if not record:
-            return self._terms_of_launch(resource, is_static)
+        if not record or (job and self._snapshot.choices.rules_out(pair, job)):
+            return self._terms_of_launch(resource, job, is_static)
         extra = self._budget.time_beyond_jobs(resource, bool(record.registered_at), is_static)
         paid_until = max(self._supply.job_ends.get(name, {}).values(), default=now) + extra
         return self._with_budget(resource, record.price or 0, extra, paid_until, is_static)
 
-    def _terms_of_launch(self, resource: Resource, is_static: bool = False) -> _Terms:
+    def _terms_of_launch(self, resource: Resource, job: Job | None, is_static: bool = False) -> _Terms:
         extra = self._budget.time_beyond_jobs(resource, False, is_static)
         return self._with_budget(
-            resource, self._supply.launch_price(resource), extra, self._snapshot.now, is_static
+            resource, self._launch_price(resource, job), extra, self._snapshot.now, is_static
         )
+
+    def _launch_price(self, resource: Resource, job: Job | None) -> float:
+        """As `Supply.launch_price`, but among the sources that the job allows."""
+        snapshot, cheapest = self._snapshot, self._supply.launch_price(resource)
+        if not job or not snapshot.choices.may_be_choosy(job):
+            return cheapest
+        own = (pair for name in job.nodes if (pair := snapshot.pairs.get(name)) and pair.resource is resource)
+        pair = next(own, None) or snapshot.pairs.get(resource.node_names[-1])
+        sources = snapshot.choices.sources([pair], [job]) if pair else resource.sources
+        offers = (self._supply.offer(source, 1) for source in sources)
+        known = (snapshot.state.capacity.offerings.get(source.key) for source in sources)
+        prices = [offer.price or 0 for offer in offers if isinstance(offer, Offer)] or [
+            price for each in known if each for price in each.prices if price is not None
+        ]
+        return min(prices, default=cheapest)
 
     def _with_budget(
         self, resource: Resource, price: float, extra: float, paid_until: float, is_static: bool

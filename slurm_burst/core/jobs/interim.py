@@ -14,13 +14,14 @@ from slurm_burst.core.decisions import Decision, PlanningError, for_each
 from slurm_burst.core.instances import binding, faulty, orphans, rules, termination
 from slurm_burst.core.instances.record import Fault
 from slurm_burst.core.jobs.budget_check import BudgetCheck
+from slurm_burst.core.jobs.capacity_check import CapacityCheck
 from slurm_burst.core.jobs.index import JobsNeeded
 from slurm_burst.core.jobs.old_runs import OldRuns
 from slurm_burst.core.jobs.one_region import OneRegion
 from slurm_burst.core.jobs.taking_back import TakenBack
 from slurm_burst.core.launches import groups, pending
 from slurm_burst.core.launches.batching import LaunchPlanner
-from slurm_burst.core.nodes import availability, prompts, stalls
+from slurm_burst.core.nodes import availability, features, prompts, stalls
 from slurm_burst.core.planner import Plan
 from slurm_burst.core.snapshot import Snapshot
 
@@ -53,6 +54,7 @@ def plan_meanwhile(snapshot: Snapshot) -> Plan:
         lambda: availability.tend_switched_off_nodes(snapshot, supply, blockers),
         lambda: pending.follow_launches(snapshot),
         lambda: binding.bind_instances(snapshot),
+        lambda: features.set_active_features(snapshot),
         lambda: prompts.prompt_slurm(snapshot),
         lambda: _launch(snapshot),
         lambda: orphans.retire_orphans(snapshot),
@@ -80,6 +82,7 @@ def _launch(snapshot: Snapshot) -> Iterator[Decision]:
     if snapshot.job_index:
         supply, taken_back = Supply(snapshot), TakenBack(snapshot)
         yield from OneRegion(snapshot, taken_back).take_back_jobs()
+        yield from CapacityCheck(snapshot, supply, taken_back).plan()
         check = BudgetCheck(snapshot, supply, taken_back)
         yield from check.plan()
         yield from LaunchPlanner(snapshot, supply).plan(taken_back.ids | check.lacking_grants)

@@ -90,6 +90,13 @@ def _restart(
 
 
 def _could_move(snapshot: Snapshot, job: Job, requeue: Requeue) -> bool:
+    # A move closes the resources to all jobs. One that lacks only the capacity it chose needs none.
+    if (
+        not requeue.reason_node
+        and job.id in snapshot.state.jobs.restrictions
+        and snapshot.choices.may_be_choosy(job)
+    ):
+        return False
     others = (snapshot.resources_in_service[name].difference(requeue.resources) for name in job.partitions)
     return bool(requeue.resources) and any(others)
 

@@ -2,7 +2,7 @@
 
 Its ExcNodeList gets the nodes of all regions but one, and those on which it would exceed a monthly budget or
 a grant. If it fits on too few nodes, it is deferred instead: its start time is kept in the future, so that
-Slurm gives the nodes to other jobs.
+Slurm gives the nodes to other jobs. The like goes for nodes that cannot have the capacity that it allows.
 """
 
 from collections.abc import Generator, Iterator, Set
@@ -14,9 +14,10 @@ from slurm_burst.core.decisions import Decision, for_each
 from slurm_burst.core.effects import ExcludeNodes, HoldJob, StartJobAfter
 from slurm_burst.core.events import JobRestricted
 from slurm_burst.core.jobs.costs import JobCosts
-from slurm_burst.core.jobs.index import is_unfinished, lacks_only_nodes
+from slurm_burst.core.jobs.index import is_unfinished, lacks_only_nodes, waits_for_nodes
 from slurm_burst.core.jobs.losses import is_delayed
 from slurm_burst.core.jobs.one_region import OneRegion
+from slurm_burst.core.jobs.prospects import Prospects
 from slurm_burst.core.jobs.record import Restriction
 from slurm_burst.core.jobs.requeueing import comment
 from slurm_burst.core.jobs.taking_back import TakenBack
@@ -44,15 +45,18 @@ class Restrictions:
         supply: Supply,
         costs: JobCosts,
         one_region: OneRegion,
+        prospects: Prospects,
         taken_back: TakenBack,
     ) -> None:
         self._snapshot, self._supply, self._costs = snapshot, supply, costs
-        self._one_region, self._taken_back = one_region, taken_back
+        self._one_region, self._prospects, self._taken_back = one_region, prospects, taken_back
         self._writes_left = _WRITES_PER_PASS
         self._refused_on: dict[str, tuple[str, ...]] = {}  # by user, the resources that a job did not fit on
         self._over_budget_partitions: set[str] = set()
         self.deferred: dict[int, Reason] = {}
-        self.reasons: dict[int, Reason] = {}  # by job, for those that a budget keeps off some nodes
+        self.reasons: dict[
+            int, Reason
+        ] = {}  # by job, for those that a budget or a shortage keeps off some nodes
 
     def plan(self) -> Iterator[Decision]:
         snapshot, known = self._snapshot, self._snapshot.state.jobs.restrictions
@@ -70,6 +74,9 @@ class Restrictions:
             yield from for_each(
                 list(filter(self._is_next_in_line, snapshot.jobs.values())), self._restrict_early
             )
+        if snapshot.has_queue and self._prospects.has_partial_shortage():
+            choosy = filter(snapshot.choices.may_be_choosy, snapshot.jobs.values())
+            yield from for_each(list(choosy), self._keep_from_shortage)
 
     def _follow(self, id: int) -> Iterator[Decision]:
         old, job = self._snapshot.state.jobs.restrictions[id], self._snapshot.jobs.get(id)
@@ -119,6 +126,9 @@ class Restrictions:
             yield from self._release(job, old)
         if old.is_over_budget and not new.is_over_budget:
             yield from comment(self._snapshot, job, None)
+        yield from self._hold_if_hopeless(job)
+        if unsuitable := self._prospects.nodes_to_exclude(job):
+            costly = unsuitable.union(costly)
         if new.spans_regions:
             new = self._one_region.reconsidered(job, new, costly)
         if new.spans_regions and not new.region:
@@ -131,10 +141,39 @@ class Restrictions:
         if (excluded != old.excluded or (excluded and old.may_be_edited)) and self._writes_left > 0:
             self._writes_left -= _WRITES_PER_EXCLUSION
             yield ExcludeNodes(job, excluded, old.excluded, old.excluded_by_user)
-        if not (new.spans_regions or new.is_over_budget or old.excluded or is_requeued):
+        if not (new.spans_regions or new.is_over_budget or old.excluded or unsuitable or is_requeued):
             yield JobRestricted(job.id, None)
         elif new != old:
             yield JobRestricted(job.id, new)
+
+    def _hold_if_hopeless(self, job: Job) -> Iterator[Decision]:
+        """Slurm accepts a constraint that names one source's cloud and another's capacity."""
+        reason, shown = reasons.NO_SOURCE_MEETS_CONSTRAINT(), from_comment(job.comment)
+        if job.held or not (shown and shown.code == reason.code):
+            return
+        if job.het_id or self._prospects.of(job).is_hopeless(job.node_count):
+            yield HoldJob(job, reason)
+
+    def _keep_from_shortage(self, job: Job) -> Iterator[Decision]:
+        """Otherwise Slurm would give nodes to each such job in turn, ahead of the jobs that can be served."""
+        snapshot, jobs = self._snapshot, self._snapshot.state.jobs
+        # A job that may also run in one of the site's partitions must lose nothing there.
+        is_ours = job.batch and not job.het_id and set(job.partitions) <= snapshot.config.queues.keys()
+        if not is_ours or not waits_for_nodes(job) or job.id in self.reasons:
+            return
+        prospect = self._prospects.of(job)
+        if not prospect.shortage:
+            return
+        reason = self.reasons[job.id] = prospect.shortage.reason
+        is_next = lacks_only_nodes(job) and not _begins_after(job, snapshot.now - _NEAR_ENOUGH)
+        if not is_next or self._is_being_requeued(job) or self._writes_left <= 0:
+            return
+        if not prospect.has_enough(job.node_count):
+            self._writes_left -= 1
+            delay = reason.retry_at - snapshot.now if reason.retry_at else snapshot.config.sync.backoff
+            yield StartJobAfter(job, delay, reasons.WAITS_FOR_RETRY())
+        elif prospect.short and job.id not in jobs.restrictions:
+            yield from self._begin(job, Restriction(since=snapshot.now))
 
     def _judged_by_budget(self, job: Job, old: Restriction) -> tuple[Restriction, Set[str]]:
         """The restriction as the budget stands now, and the nodes to exclude for it. It notes a deferral."""

@@ -24,7 +24,14 @@ class TakenBack:
         self._snapshot = snapshot
         self.ids: set[int] = set()
 
-    def add(self, job: Job, reason: Reason, restriction: Restriction | None = None) -> Iterator[Decision]:
+    def add(
+        self,
+        job: Job,
+        reason: Reason,
+        restriction: Restriction | None = None,
+        resources: tuple[str, ...] = (),
+        retry_at: float = 0.0,
+    ) -> Iterator[Decision]:
         """Requeues the job, or ends it if it cannot run again. No instance is launched for it alone."""
         snapshot = self._snapshot
         self.ids.add(job.id)
@@ -43,7 +50,7 @@ class TakenBack:
             return
         if restriction:
             yield JobRestricted(job.id, replace(restriction, since=snapshot.now, may_be_edited=True))
-        yield from note_requeue(snapshot, job, reason)
+        yield from note_requeue(snapshot, job, reason, resources=resources, retry_at=retry_at)
         if not unneeded:
             yield RequeueJob(job, reason)
             if job.state == "CONFIGURING":

@@ -41,7 +41,7 @@ def _requeue_and_set_down(
             continue
         if peer.node_state is NodeState.POWERING_UP:
             failing.append(peer)
-        elif peer.node_state is NodeState.UP and _has_offer_elsewhere(supply, peer, demand):
+        elif peer.node_state is NodeState.UP and _has_offer_elsewhere(snapshot, supply, peer, demand):
             # With this node gone, nothing ties the job to a region that cannot serve it.
             retry_at = snapshot.now
             text = snapshot.slurm_text(reasons.JOB_MOVES_REGION(cause=reason))
@@ -58,9 +58,10 @@ def _requeue_and_set_down(
         yield from set_down(snapshot, pair.node, reason)
 
 
-def _has_offer_elsewhere(supply: Supply, peer: NodeWithInstance, demand: Demand) -> bool:
+def _has_offer_elsewhere(snapshot: Snapshot, supply: Supply, peer: NodeWithInstance, demand: Demand) -> bool:
     job = demand.multi_node_job
     if not (peer.resource and peer.record and job) or peer.node.name in peer.resource.static_names:
         return False
-    elsewhere = (each for each in peer.resource.sources if each.location.place != peer.record.location.place)
+    sources = snapshot.choices.sources([peer], [job])
+    elsewhere = (each for each in sources if each.location.place != peer.record.location.place)
     return any(isinstance(supply.offer(source, len(job.nodes)), Offer) for source in elsewhere)

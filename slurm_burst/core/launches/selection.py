@@ -1,14 +1,16 @@
 """Picks the source and offerings for each demand, in the config's order."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from slurm_burst.backends.source import Source
 from slurm_burst.config.model import Resource
 from slurm_burst.core import reasons
 from slurm_burst.core.capacity.supply import READING_CLOUD, Blocker, Delay, Offer, Supply, merge, refused
 from slurm_burst.core.demand.from_slurm import Demand
 from slurm_burst.core.instances.pairing import InstanceState, NodeWithInstance
+from slurm_burst.core.launches.choices import by_resource
 from slurm_burst.core.money.budget import needed_until
 from slurm_burst.core.snapshot import Snapshot
 
@@ -37,8 +39,10 @@ class SourceSelector:
                 return blocker
         until = needed_until(self._snapshot.now, demand.jobs)
         regions = {peer.record.location.place for peer in demand.peers if peer.record}
+        if not (sources := self._allowed(demand, resources[0])):
+            return refused(reasons.NO_SOURCE_MEETS_CONSTRAINT())
         blockers = []
-        for source in resources[0].sources:
+        for source in sources:
             if regions - {source.location.place}:
                 continue
             offer = self._supply.offer(source, sizes[resources[0].id], until)
@@ -53,6 +57,13 @@ class SourceSelector:
                 return offer
             blockers.append(offer)
         return merge(blockers or [refused(reasons.NO_SOURCE_IN_REGION())])
+
+    def _allowed(self, demand: Demand, resource: Resource) -> Sequence[Source]:
+        """The resource's sources that the demand's jobs allow. A job has no say in another job's nodes."""
+        pairs = by_resource(demand.nodes)[resource.id]
+        names = {pair.node.name for pair in pairs}
+        jobs = (job for job in demand.jobs if not job.active or not names.isdisjoint(job.nodes))
+        return self._snapshot.choices.sources(pairs, jobs)
 
     def _blocker_of(self, resource: Resource, count: int) -> Blocker | None:
         blocker = self._supply.blocker_of_resource(resource)
@@ -77,7 +88,9 @@ class SourceSelector:
         if pinned := {peer.instance.zone for peer in peers if peer.requested_at >= job.started_at - 1}:
             zones &= pinned
         for other in others:
-            nearby = (each for each in other.sources if each.location.place == source.location.place)
+            nearby = (
+                each for each in self._allowed(demand, other) if each.location.place == source.location.place
+            )
             offers = [self._supply.offer(each, sizes[other.id], until) for each in nearby]
             if not offers:
                 return refused(
@@ -101,7 +114,7 @@ class SourceSelector:
             assert resource
             if budget.covers(resource.queue) or self._snapshot.config.accounts is not None:
                 is_own = (resource.queue, resource.name) == (offer.source.queue, offer.source.resource)
-                price = offer.price if is_own else self._price_beside(resource, offer)
+                price = offer.price if is_own else self._price_beside(demand, resource, offer)
                 commitments += self._supply.added_by_launch(resource, pair.node.name, price or 0, until)
         if exceeded := budget.exceeded_by(commitments):
             return Blocker(Delay.POLICY, exceeded)
@@ -109,9 +122,13 @@ class SourceSelector:
             budget.commit(commitment)
         return offer
 
-    def _price_beside(self, resource: Resource, offer: Offer) -> float | None:
+    def _price_beside(self, demand: Demand, resource: Resource, offer: Offer) -> float | None:
         """The price of another resource's first usable source in the offer's region."""
-        sources = (each for each in resource.sources if each.location.place == offer.source.location.place)
+        sources = (
+            each
+            for each in self._allowed(demand, resource)
+            if each.location.place == offer.source.location.place
+        )
         offers = (self._supply.offer(source, 1) for source in sources)
         return next((each.price for each in offers if isinstance(each, Offer)), None)
 
