@@ -3,6 +3,7 @@
 from contextlib import suppress
 from functools import partial
 
+from slurm_burst.core.jobs.capacity_check import guarded_at_gate, watched_at_gate
 from slurm_burst.core.nodes.regions import Regions
 from slurm_burst.daemon.engine import Engine
 from slurm_burst.daemon.passes import Pass
@@ -19,7 +20,7 @@ def attach(gate: Gatekeeper, engine: Engine) -> None:
 def _release_jobs(gate: Gatekeeper, engine: Engine, done: Pass) -> None:
     with suppress(SlurmError):
         gate.heed(engine.context.ports.slurm.settings())
-    snapshot, under_budget = done.snapshot, done.snapshot.config.checked_nodes
-    watched = Regions(snapshot).up_beside_another_region() | under_budget
+    snapshot, guarded = done.snapshot, guarded_at_gate(done.snapshot)
+    watched = Regions(snapshot).up_beside_another_region() | watched_at_gate(snapshot) | guarded
     seen = (snapshot.nodes if snapshot.aliases_lost_at else watched, done.jobs_as_of)
-    gate.update(done.fresh_nodes, snapshot.now, watched, seen, under_budget, done.plan.unchecked)
+    gate.update(done.fresh_nodes, snapshot.now, watched, seen, guarded, done.plan.unchecked)
