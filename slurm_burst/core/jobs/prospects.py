@@ -54,10 +54,8 @@ class Prospects:
         prospect = self.of(job)
         if not prospect.has_enough(job.node_count):
             return frozenset()
-        misleading = (
-            p.node.name for p in prospect.ruled_out if is_met(job.constraint, p.node.active_features)
-        )
-        return frozenset((*misleading, *prospect.short, *prospect.impossible))
+        ruled_out = (pair.node.name for pair in prospect.ruled_out)
+        return frozenset((*ruled_out, *prospect.short, *prospect.impossible))
 
     def shortage(self, resource: Resource, sources: Sequence[Source]) -> Blocker | None:
         """What blocks all these sources, if the resource can still launch for other jobs."""

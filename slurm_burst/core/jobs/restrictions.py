@@ -148,8 +148,8 @@ class Restrictions:
 
     def _hold_if_hopeless(self, job: Job) -> Iterator[Decision]:
         """Slurm accepts a constraint that names one source's cloud and another's capacity."""
-        reason, shown = reasons.NO_SOURCE_MEETS_CONSTRAINT(), from_comment(job.comment)
-        if job.held or not (shown and shown.code == reason.code):
+        reason, requeue = reasons.NO_SOURCE_MEETS_CONSTRAINT(), self._snapshot.state.jobs.requeues.get(job.id)
+        if job.held or not requeue or requeue.reason != reason:
             return
         if job.het_id or self._prospects.of(job).is_hopeless(job.node_count):
             yield HoldJob(job, reason)
