@@ -24,6 +24,7 @@ from slurm_burst.journal.folder import shared_directory
 from slurm_burst.journal.shared import SharedFiles
 from slurm_burst.journal.store import Journal
 from slurm_burst.slurm.connect import connect
+from slurm_burst.slurm.waiting import WaitingJobsClient
 
 T = TypeVar("T")
 
@@ -101,8 +102,10 @@ class _Backends:
 def real_ports(
     config: Config, config_path: str, journal: Journal, runner: Threads, dry_run: bool = False
 ) -> Ports:
+    slurm = connect(config, config_path, feed_watchdog)
     return Ports(
-        slurm=connect(config, config_path, feed_watchdog),
+        slurm=slurm,
+        overflow=WaitingJobsClient(slurm.commands, slurm.settings),
         backend=_Backends(),
         shared=lambda settings: SharedFiles(settings, config.state_dir, read_only=dry_run),
         journal=journal,

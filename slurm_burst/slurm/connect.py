@@ -6,12 +6,9 @@ from slurm_burst.config.locate import find_slurm_conf
 from slurm_burst.config.model import Config
 from slurm_burst.slurm.pyslurm import Pyslurm
 from slurm_burst.slurm.scontrol import Scontrol
-from slurm_burst.slurm.types import Controller
 
 
-def connect(
-    config: Config, config_path: str, before_command: Callable[[], None] = lambda: None
-) -> Controller:
+def connect(config: Config, config_path: str, before_command: Callable[[], None] = lambda: None) -> Scontrol:
     """`before_command` is called each time that the client is about to wait for a command of Slurm's."""
     client = Pyslurm if config.slurm.client == "pyslurm" else Scontrol
     controller = client(find_slurm_conf(config_path, config.slurm.conf), config.slurm.bin_dir)

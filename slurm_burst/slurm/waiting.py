@@ -4,7 +4,7 @@ import re
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 
-from slurm_burst.slurm import parse
+from slurm_burst.slurm import node_use, parse
 from slurm_burst.slurm.access import read_access
 from slurm_burst.slurm.commands import Commands
 from slurm_burst.slurm.needs import NeedsReader, lacks_details
@@ -64,11 +64,14 @@ class WaitingJobsClient:
             )
             for row in rows
         ]
+        needs_gpus = any(each.needs.gpus for each in jobs)
         return WaitingJobs(
             jobs=jobs,
             access=read_access(self._commands, settings, known, queues, rows),
             free_licenses=self._free_licenses() if any(each.needs.licenses for each in jobs) else {},
             free_task_slots=free_task_slots(self._commands, rows),
+            gpus_in_use=node_use.gpus_in_use(self._commands, queues) if queues and needs_gpus else {},
+            reserved_from=node_use.reserved_from(self._commands) if queues else {},
         )
 
     def set_partitions(self, job: Job, partitions: Sequence[str], excluded_nodes: str, comment: str) -> None:

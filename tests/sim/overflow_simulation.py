@@ -46,7 +46,7 @@ class Promise10:
 
 
 class _WithOverflow:
-    """One long job fills the site's nodes. It ends during the storm, or else once the cloud has run the rest."""
+    """One long job fills the site's nodes, for a while or until the cloud has run all the others."""
 
     def __init__(self, seed, trace=None):
         super().__init__(seed, trace)

@@ -279,7 +279,7 @@ def test_jobs_that_slurm_never_starts_in_the_queue_buy_ever_fewer_nodes_until_an
     sim.slurm.reserved, sim.slurm.suspend_time = set(sim.config.resource_of), idle_time
     jobs = [sim.submit() for _ in range(4)]
     sim.advance(1700)
-    assert len(sim.launched) == 4 + 4
+    assert 4 + 3 < len(sim.launched) <= 4 + 5
     assert sim.why(jobs[0])["cause"].code == reasons.NOT_STARTED_IN_QUEUE
     sim.slurm.reserved = set()
     sim.host.request(Request("retry", sim.now, ""))

@@ -57,7 +57,7 @@ class OverflowPlanner:
         self._kinds: set[JobKind] = set()  # of the assignments
         self._obstacles: dict[JobKind, Reason] = {}
         self._expected_at: dict[int, float] = {}
-        self.next_due = math.inf  # when the next job will have waited long enough
+        self.next_due = math.inf  # when the next job will have waited long enough, or may try again
 
     def plan(self) -> Iterator[Decision]:
         yield from self._review_assignments()
@@ -71,6 +71,9 @@ class OverflowPlanner:
             yield PoweredUpAhead(off)
             yield from (SetNodeState(name, "POWER_UP", reasons.FOR_OVERFLOW()) for name in off)
         yield from self._release_unused_nodes()
+        self.next_due = min(
+            [self.next_due, *filter(None, (each.retry_at for each in self._obstacles.values()))]
+        )
         if (self._obstacles, self._expected_at) != (self._old.obstacles, self._old.expected_at):
             yield WaitingJobsJudged(self._obstacles, self._expected_at)
 

@@ -7,7 +7,7 @@ from slurm_burst.backends.source import Source
 from slurm_burst.backends.types import Place
 from slurm_burst.config.model import Resource
 from slurm_burst.core import reasons
-from slurm_burst.core.capacity.supply import READING_CLOUD, Blocker, Supply
+from slurm_burst.core.capacity.supply import READING_CLOUD, Blocker, Delay, Supply, merge
 from slurm_burst.core.instances.pairing import NodeWithInstance
 from slurm_burst.core.jobs.costs import JobCosts
 from slurm_burst.core.launches.allowed import allowed_sources
@@ -71,8 +71,9 @@ class Chooser:
                     if isinstance(outcome, Assignment):
                         return outcome
                     causes.append(outcome)
-        distinct = tuple(dict.fromkeys(causes)) or (reasons.FITS_NO_RESOURCE(),)
-        return distinct[0] if len(distinct) == 1 else reasons.NO_SOURCE_CAN_SERVE(causes=distinct)
+        return merge(
+            [Blocker(Delay.REFUSED, cause) for cause in causes or [reasons.FITS_NO_RESOURCE()]]
+        ).reason
 
     def move_to_ready_node(self, old: Assignment) -> Assignment | None:
         """Gives a node that has come free to a one-node job that waits for a boot."""
