@@ -50,12 +50,12 @@ def test_waiting_jobs_overflow_and_those_that_may_not_buy_nothing(site):
     }
     wide = submit(site, "srun printenv SLURMD_NODENAME", "-N2")
     age = site.job(wide, "SubmitTime"), site.job(wide, "EligibleTime")
-    srun = in_background(site, "srun", "--partition=local", "printenv", "SLURM_JOB_PARTITION")
+    srun = in_background(site, "srun", "--partition=local", "printenv", "SLURMD_NODENAME")
 
     site.wait_for_job(wide)
     assert sorted(site.output(wide).split()) == ["q-r-1", "q-r-2"]
     assert (site.job(wide, "SubmitTime"), site.job(wide, "EligibleTime")) == age
-    assert srun.communicate(timeout=60)[0] == "q\n"
+    assert srun.communicate(timeout=60)[0].startswith("q-r-")
     assert len(site.ec2.machines) <= 3
     for words, job in never.items():
         assert "Overflow: it does not overflow to q" in why(site, job) and words in why(site, job)
@@ -202,11 +202,11 @@ SNAKEFILE = """
 rule gather:
     input: expand("part{number}", number=range(3))
     output: "result"
-    shell: "cat {input} > {output}; echo $SLURM_JOB_PARTITION >> {output}"
+    shell: "cat {input} > {output}; echo $SLURMD_NODENAME >> {output}"
 
 rule part:
     output: "part{number}"
-    shell: "echo $SLURM_JOB_PARTITION > {output}"
+    shell: "echo $SLURMD_NODENAME > {output}"
 """
 
 
@@ -219,9 +219,9 @@ def test_snakemake_finishes_a_workflow_through_overflow(site):
     start(site, accounting=True)
     (site.directory / "Snakefile").write_text(SNAKEFILE)
     resources = ["slurm_partition=local", "slurm_account=root", "runtime=5", "mem_mb=1"]
+    options = ["--executor=slurm", "--jobs=3", "--slurm-init-seconds-before-status-checks=2"]
     done = subprocess.run(
-        [snakemake, "--executor=slurm", "--jobs=3", "--slurm-init-seconds-before-status-checks=2"]
-        + ["--default-resources", *resources],
+        [snakemake, *options, "--default-resources", *resources],
         cwd=site.directory,
         env=site.slurm.environment
         | {"PATH": f"{offline.INSTALLED}:{PATH}", "HOME": str(site.directory), "USER": "root"},
@@ -229,5 +229,6 @@ def test_snakemake_finishes_a_workflow_through_overflow(site):
         text=True,
         timeout=300,
     )
-    assert done.returncode == 0, done.stderr
-    assert (site.directory / "result").read_text().split() == ["q"] * 4
+    logs = (path.read_text() for path in site.directory.glob(".snakemake/slurm_logs/**/*.log"))
+    assert done.returncode == 0, "\n".join([done.stderr, *logs])
+    assert (site.directory / "result").read_text().count("q-r-") == 4
