@@ -1,5 +1,7 @@
 """The requests to slurmctld that overflow makes, through Slurm's own commands."""
 
+import errno
+import os
 import re
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -10,7 +12,7 @@ from slurm_burst.slurm.commands import Commands
 from slurm_burst.slurm.needs import NeedsReader, lacks_details
 from slurm_burst.slurm.partitions import Partition, number, read_partitions
 from slurm_burst.slurm.squeue import job_specifier
-from slurm_burst.slurm.types import Job, SlurmError
+from slurm_burst.slurm.types import Job, SlurmError, SlurmUnreachable
 from slurm_burst.slurm.waiting_arrays import add_last_tasks, free_task_slots
 from slurm_burst.slurm.waiting_details import Details, read_details
 from slurm_burst.slurm.waiting_rows import Request, Row, pending_rows
@@ -19,9 +21,10 @@ from slurm_burst.slurm.waiting_types import WaitingJob, WaitingJobs
 # Details cost a request for each job, so a long queue gets them over several reads, from its front.
 _DETAILS_PER_READ = 200
 _JOB_ID = re.compile(r"[1-9][0-9]{0,8}(_[0-9]{1,9})?")
-# Without accounting, 26.05 refuses most changes of partition with this stale error, and changes nothing.
-# As few as one try in 15 gets through, and a pause between tries makes that worse.
-_SPURIOUS_ERROR = "Resource temporarily unavailable"
+# Without accounting, slurmctld may refuse a change of partition with whichever error its thread last had
+# from the system, and change nothing. That is rare on 24.11. On 26.05 most tries end in "Resource temporarily
+# unavailable", and a pause between them makes that worse.
+_STALE_ERROR = re.compile("|".join(re.escape(os.strerror(code)) for code in errno.errorcode))
 _UPDATE_TRIES = 300
 
 # The tasks of an array share their details, and a job whose options change is asked about again.
@@ -85,7 +88,9 @@ class WaitingJobsClient:
                 self._commands.run("scontrol", "update", f"JobId={job_specifier(job)}", *changes)
                 return
             except SlurmError as error:
-                if _SPURIOUS_ERROR not in str(error) or not tries_left:
+                # The start of the message repeats the request.
+                is_stale = _STALE_ERROR.search(str(error).rpartition(": ")[2])
+                if isinstance(error, SlurmUnreachable) or not is_stale or not tries_left:
                     raise
 
     def _details_of(self, rows: Sequence[Row]) -> dict[_DetailsKey, Details]:

@@ -84,6 +84,8 @@ def pending_rows(
     fields = [*parse.JOB_FIELDS, *_REQUEST_FIELDS, sharing_field]
     fields += [*_OTHER_FIELDS, *(["ExcNodes"] if has_exclusions else [])]
     rows = _gather(_values(commands, fields, scope), _SHARING[sharing_field])
+    if any(len(row.job.partitions) > 1 for row in rows):
+        _correct_priorities(commands, scope, rows)
     if has_exclusions or not rows:
         return rows
     excluded = _exclusions(commands, scope)
@@ -145,6 +147,20 @@ def _add_task(tasks: list[range], task: int) -> None:
         tasks[-1] = range(tasks[-1].start, task + 1)
     else:
         tasks.append(range(task, task + 1))
+
+
+def _correct_priorities(commands: Commands, scope: Sequence[str], rows: Sequence[Row]) -> None:
+    """A job has a priority in each of its partitions, and squeue may show the one in our queue.
+
+    With --priority, it prints a line for each of the partitions that it is asked about.
+    """
+    highest: dict[int, int] = {}
+    for id, priority in _values(commands, ["JobId", "PriorityLong"], [*scope, "--priority"]):
+        highest[int(id)] = max(highest.get(int(id), 0), int(priority))
+    for row in rows:
+        # A held job has no priority, whatever it last had in each partition.
+        if row.priority:
+            row.priority = highest.get(row.job.id, row.priority)
 
 
 def _exclusions(commands: Commands, scope: Sequence[str]) -> dict[int, str]:

@@ -2,11 +2,14 @@
 
 import os
 import time
+from contextlib import nullcontext
 from dataclasses import replace
+from unittest.mock import Mock
 
 import pytest
 
-from slurm_burst.slurm.types import SlurmError
+from slurm_burst.slurm.types import Job, SlurmError, SlurmUnreachable
+from slurm_burst.slurm.waiting import WaitingJobsClient
 from slurm_burst.slurm.waiting_types import Access, Limit, Submitter, WaitingJobs
 from tests.slurm.cluster import HOSTILE, as_read, wait_until
 from tests.slurm.waiting_site import WaitingSite
@@ -145,6 +148,22 @@ def test_an_update_is_undone_by_empty_values_and_keeps_the_jobs_place(site):
     assert (after.priority, after.waiting_since) == (before.priority, before.waiting_since)
 
 
+@pytest.mark.parametrize(
+    ("error", "tries"),
+    [
+        (SlurmError("scontrol update: Resource temporarily unavailable for job 1"), 3),
+        (SlurmError("scontrol update: 1_2: Interrupted system call"), 3),
+        (SlurmError("scontrol update: Job is no longer pending execution for job 1"), 1),
+        (SlurmUnreachable("scontrol update: Unable to contact slurm controller: Connection refused"), 1),
+    ],
+)
+def test_only_a_stale_error_is_retried(error, tries):
+    commands = Mock(**{"run.side_effect": [error, error, ""]})
+    with pytest.raises(SlurmError) if tries == 1 else nullcontext():
+        WaitingJobsClient(commands, dict).set_partitions(Job(1, "PENDING"), ["own"], "", "")
+    assert commands.run.call_count == tries
+
+
 def test_a_refused_exclusion_adds_no_partition(site):
     id = site.sbatch()
     with pytest.raises(SlurmError, match="Invalid node name"):
@@ -202,3 +221,14 @@ def test_a_waiting_interactive_job_runs_on_the_partition_that_it_is_given(progra
         site.client.set_partitions(waiting.job, ["own", "local"], "c1", "moved")
         assert command.wait(30) == 0
         assert "local1" in (site.directory / "log/command.log").read_text().splitlines()
+
+
+@pytest.mark.long
+def test_a_job_that_has_our_queue_keeps_its_priority_in_the_sites_partition():
+    partitions = ("home Nodes=o[1-8] State=DOWN PriorityJobFactor=5", "stopped Nodes=c[1-8] State=DOWN")
+    with WaitingSite(*partitions, PriorityType="priority/multifactor", PriorityWeightPartition=1000) as site:
+        site.start()
+        first, second = site.sbatch("--partition=home"), site.sbatch("--partition=home")
+        site.client.set_partitions(site.waiting(first, partitions=["home"]).job, ["home", "stopped"], "", "")
+        jobs = site.read(partitions=["home"]).jobs
+        assert [(each.job.id, each.priority) for each in jobs] == [(first, 1000), (second, 1000)]

@@ -49,8 +49,8 @@ def left(access):
 
 def test_limits_of_an_association_and_its_parents_count_what_runs(site):
     sacctmgr = site.accounting.sacctmgr
-    sacctmgr("modify", "account", "physics", "set", "GrpTRES=cpu=10,mem=1G,gres/gpu=3", "MaxWall=90")
-    sacctmgr("modify", "account", "optics", "set", "MaxJobs=2", "MaxTRES=node=4")
+    sacctmgr("modify", "account", "physics", "set", "GrpTRES=cpu=10,mem=1G,gres/gpu=3")
+    sacctmgr("modify", "account", "optics", "set", "MaxJobs=2", "MaxTRES=node=4", "MaxWall=90")
     start(site, "bin", "--account=optics", "--partition=cloud", "-c3", "--mem=24", "--gres=gpu:1")
     id = submit(site, "bin", "--account=optics")
     found = access(site, id, "cloud")

@@ -3,6 +3,7 @@
 import re
 
 from slurm_burst.slurm.scontrol import Scontrol
+from slurm_burst.slurm.types import NO_ADDRESS
 from slurm_burst.slurm.waiting import WaitingJobsClient
 from tests.slurm.cluster import Cluster
 
@@ -17,7 +18,8 @@ class WaitingSite(Cluster):
         general = {"GresTypes": "gpu,fpga", "SelectTypeParameters": "CR_Core_Memory", "DefMemPerCPU": 10}
         self.configure(general | {"Licenses": "ansys:3,matlab:5"} | settings)
         lines = [
-            f"NodeName=o[1-8],c[1-8] {_HARDWARE}",
+            # slurmctld would look up the name of a node that has no address.
+            f"NodeName=o[1-8],c[1-8] NodeAddr={','.join([NO_ADDRESS] * 16)} {_HARDWARE}",
             "PartitionName=own Nodes=o[1-8] Default=YES State=DOWN",
             "PartitionName=cloud Nodes=c[1-8]",
             *(f"PartitionName={partition}" for partition in partitions),
