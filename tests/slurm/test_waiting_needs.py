@@ -112,7 +112,8 @@ def test_options_that_cannot_be_served_are_named(site):
 
 
 def test_a_job_stays_in_a_partition_that_an_update_would_take_from_it(site):
-    id = site.sbatch("--partition=closing")
+    # A partition that drains still starts its jobs.
+    id = site.sbatch("--partition=closing", "--hold")
     site.update("PartitionName=closing", "State=DRAIN")
     assert site.waiting(id, partitions=["closing"]).needs.other_option == "partition closing in State=DRAIN"
 
