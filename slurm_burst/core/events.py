@@ -3,7 +3,7 @@
 The planner decides some. The daemon makes the others from what it reads and from the answers to its calls.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field
 
 from slurm_burst.backends.source import Source
@@ -187,6 +187,7 @@ class WaitingJobsJudged(Event):
 
     obstacles: Mapping[JobKind, Reason]
     expected_at: Mapping[int, float]
+    due_arrays: Set[int]
 
 
 # What the daemon reads from Slurm, or has written there.

@@ -101,7 +101,10 @@ class OverflowReader:
         else:
             slowest = max(after / 2, _PACE_IF_DUE * self._seconds)
             paced = min(_USUAL_PACE * self._seconds, slowest)
-            left = max(min(usual, interval) if overflow.obstacles else usual, paced) - since
+            left = (
+                max(min(usual, interval) if overflow.obstacles or overflow.due_arrays else usual, paced)
+                - since
+            )
         left = min(left, max(self._next_due - context.now, _PACE_IF_DUE * self._seconds - since))
         return min(left, _PACE_IF_READY * self._seconds - since) if self._has_ready_nodes else left
 
@@ -125,6 +128,12 @@ class OverflowReader:
         elif isinstance(result, Exception):
             context.log_traceback("reading the waiting jobs failed", result)
             problem = internal_error(result)
-        elif result.jobs or overflow.assignments or overflow.powered_up or overflow.obstacles:
+        elif (
+            result.jobs
+            or overflow.assignments
+            or overflow.powered_up
+            or overflow.obstacles
+            or overflow.due_arrays
+        ):
             self._read, self._began_at, context.needs_pass = result, began_at, True
         context.problems.report(_SUBJECT, problem)

@@ -77,13 +77,17 @@ class _Rules:
             qos = [self._qos[name] for name in _qos(submitter, partition) if name in self._qos]
             times.append(limits.max_wall(self._associations.fields[own] if own else {}, qos))
             found += limits.limits(submitter, uid, own, self._associations, qos)
+        is_linear = self._settings["SelectType"] == "select/linear"
+        selection = self._settings.get("SelectTypeParameters", "").upper()
         return Access(
             barred_by=self._partition_bar(submitter, uid, partition, accounts)
             or self._association_bar(submitter, queue, listed),
             accounts=accounts,
             longest_time=min((each for each in times if each is not None), default=None),
             fewest_nodes=number(partition, "MinNodes"),
-            exclusive=gives_whole_nodes(partition) or self._settings["SelectType"] == "select/linear",
+            # Most instances have one socket.
+            exclusive=gives_whole_nodes(partition) or is_linear or "CR_SOCKET" in selection,
+            whole_cores="CR_CPU" not in selection,
             limits=tuple(found),
         )
 

@@ -5,6 +5,7 @@ import os
 import re
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
+from math import ceil
 
 from slurm_burst.slurm import node_use, parse
 from slurm_burst.slurm.access import read_access
@@ -77,14 +78,23 @@ class WaitingJobsClient:
             reserved_from=node_use.reserved_from(self._commands) if queues else {},
         )
 
-    def set_partitions(self, job: Job, partitions: Sequence[str], excluded_nodes: str, comment: str) -> None:
+    def set_partitions(
+        self,
+        job: Job,
+        partitions: Sequence[str],
+        excluded_nodes: str,
+        comment: str,
+        fix_time_limit: bool = False,
+    ) -> None:
         if job.holds_many_tasks:
             raise ValueError(f"job {job.id} stands for many tasks, and an update is for one")
+        minutes = "UNLIMITED" if job.time_limit is None else ceil(job.time_limit / 60)
         # slurmctld applies the exclusion before the partitions, and stops if it refuses the exclusion.
         changes = (
             f"Partition={','.join(partitions)}",
             f"ExcNodeList={excluded_nodes}",
             f"AdminComment={comment}",
+            *([f"TimeLimit={minutes}"] if fix_time_limit else []),
         )
         for tries_left in reversed(range(_UPDATE_TRIES)):
             try:

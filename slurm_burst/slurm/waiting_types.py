@@ -69,6 +69,7 @@ class Access:
     longest_time: float | None = None  # seconds; None is unlimited
     fewest_nodes: int = 0
     exclusive: bool = False  # each job gets whole nodes
+    whole_cores: bool = False  # each job gets all the threads of its cores
     limits: tuple[Limit, ...] = ()
 
 
@@ -97,8 +98,16 @@ class OverflowClient(Protocol):
         It may be called from any thread.
         """
 
-    def set_partitions(self, job: Job, partitions: Sequence[str], excluded_nodes: str, comment: str) -> None:
+    def set_partitions(
+        self,
+        job: Job,
+        partitions: Sequence[str],
+        excluded_nodes: str,
+        comment: str,
+        fix_time_limit: bool = False,
+    ) -> None:
         """Replaces a pending job's partitions, ExcNodeList and AdminComment in one update.
 
-        For an array, `job.array_task` is the one task to change.
+        For an array, `job.array_task` is the one task to change. With `fix_time_limit`, a job that shows
+        its partition's time limit gets that as its own, so that it has the same in another partition.
         """

@@ -91,14 +91,15 @@ def test_a_job_starts_within_the_boot_and_5_s_of_its_time_at_default_timings(sit
 
 
 @pytest.mark.long
-def test_an_array_is_packed_and_keeps_its_limit(site):
-    start(site)
+def test_an_array_is_packed_keeps_its_limit_and_waits_only_once(site):
+    start(site, after=15)
     array = submit(site, f"{CLOCK}; sleep 3; {CLOCK}", "--array=1-7%3")
     site.wait_for_job(array)
     times = list(map(float, site.output(array).split()))
     runs = list(zip(times[::2], times[1::2], strict=True))
     assert max(sum(began <= at < ended for began, ended in runs) for at, _ in runs) in (2, 3)
     assert (len(runs), len(site.ec2.machines)) == (7, 2)
+    assert max(times) - min(times) < 2 * (3 + 15)
 
 
 @pytest.mark.long
@@ -176,6 +177,33 @@ def test_jobs_that_would_run_into_a_reservation_or_outlast_the_queues_time_limit
 
 
 @pytest.mark.long
+def test_a_job_without_a_time_limit_of_its_own_keeps_that_of_its_partition(site):
+    start(site, queue={"partition": {"DefaultTime": "5"}}, config={"budget": {"per_month": 50}})
+    site.scontrol("update", "PartitionName=local", "MaxTime=600")
+    job = submit(site, "sleep 1000")
+    site.wait_for_job(job, "RUNNING")
+    assert (site.job(job, "TimeLimit"), site.job(job, "RestartCnt")) == ("10:00:00", "0")
+
+
+@pytest.mark.long
+def test_jobs_share_a_nodes_gpus_and_a_job_without_any_gets_no_such_node(site):
+    own = {
+        "NodeName": "own CPUs=8 Gres=gpu:4 State=DOWN NodeAddr=255.255.255.255",
+        "PartitionName": "gpu Nodes=own",
+        "GresTypes": "gpu",
+    }
+    start(site, rule={"from": ["local", "gpu"]}, resource={"gpus": 2, "cpus": 8}, settings=own)
+    plain = submit(site, "true")
+    first = site.sbatch("sleep 1000", "--partition=gpu", "--gres=gpu:1")
+    site.wait_for_job(first, "RUNNING")
+    later = [site.sbatch("sleep 1000", "--partition=gpu", "--gpus=1") for _ in range(2)]
+    for job in later:
+        site.wait_for_job(job, "RUNNING")
+    assert [site.job(job, "NodeList") for job in (first, *later)] == ["q-r-1", "q-r-1", "q-r-2"]
+    assert "no resource there" in why(site, plain)
+
+
+@pytest.mark.long
 def test_a_sub_accounts_jobs_overflow_within_its_limit_and_its_grant_pays(site):
     start(
         site,
@@ -218,13 +246,17 @@ def test_snakemake_finishes_a_workflow_through_overflow(site):
         pytest.skip("install the extra `workflows`")
     start(site, accounting=True)
     (site.directory / "Snakefile").write_text(SNAKEFILE)
+    # Snakemake takes Slurm's variables from its jobs, and this cluster's slurm.conf is not in the usual place.
+    srun = site.slurm.make_directory("bin") / "srun"
+    srun.write_text(f'#!/bin/sh\nSLURM_CONF={site.slurm.conf} exec {shutil.which("srun", path=PATH)} "$@"\n')
+    srun.chmod(0o755)
     resources = ["slurm_partition=local", "slurm_account=root", "runtime=5", "mem_mb=1"]
     options = ["--executor=slurm", "--jobs=3", "--slurm-init-seconds-before-status-checks=2"]
     done = subprocess.run(
         [snakemake, *options, "--default-resources", *resources],
         cwd=site.directory,
         env=site.slurm.environment
-        | {"PATH": f"{offline.INSTALLED}:{PATH}", "HOME": str(site.directory), "USER": "root"},
+        | {"PATH": f"{srun.parent}:{offline.INSTALLED}:{PATH}", "HOME": str(site.directory), "USER": "root"},
         capture_output=True,
         text=True,
         timeout=300,

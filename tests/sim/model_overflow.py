@@ -86,7 +86,7 @@ class SlurmWithSite(ModelSlurm):
         limits = (replace(each, left={"jobs": each.left["jobs"] - running}) for each in self.access.limits)
         return replace(self.access, limits=tuple(limits))
 
-    def set_partitions(self, shown, partitions, excluded_nodes, comment):
+    def set_partitions(self, shown, partitions, excluded_nodes, comment, fix_time_limit):
         job = self.job[shown.id]
         if job.state != "PENDING":
             raise SlurmError("Job is no longer pending execution")

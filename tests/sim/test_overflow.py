@@ -300,6 +300,16 @@ def test_a_new_daemon_takes_the_queue_off_and_keeps_what_the_user_and_admin_wrot
     assert (job.added, job.excluded, job.comment) == ("", "elsewhere[1-2]", "ticket 7")
 
 
+def test_a_job_whose_user_takes_the_queue_off_loses_the_excluded_nodes_too():
+    sim = Site()
+    job = sim.submit()
+    sim.slurm.reserved = {"a1"}
+    sim.advance(AFTER + BOOT + 10)
+    job.added, job.held = "", True
+    sim.advance(10)
+    assert (job.excluded, job.comment) == ("", "")
+
+
 def test_a_job_that_loses_its_instance_overflows_again_at_once_and_only_to_nodes_that_are_up():
     sim = Site(rule={"after": 600})
     job = sim.submit()

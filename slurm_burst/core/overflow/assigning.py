@@ -62,7 +62,7 @@ class OverflowPlanner:
     def plan(self) -> Iterator[Decision]:
         yield from self._review_assignments()
         for waiting in self._read.jobs:
-            if queue := partitions.added_queue(waiting.job):
+            if queue := partitions.changed_for(waiting.job):
                 yield from self._remove_stray_queue(waiting, queue)
             else:
                 yield from self._assign(waiting)
@@ -74,8 +74,12 @@ class OverflowPlanner:
         self.next_due = min(
             [self.next_due, *filter(None, (each.retry_at for each in self._obstacles.values()))]
         )
-        if (self._obstacles, self._expected_at) != (self._old.obstacles, self._old.expected_at):
-            yield WaitingJobsJudged(self._obstacles, self._expected_at)
+        old = self._old
+        due_arrays = {each.job.array_id for each in self._read.jobs if each.job.array_id in old.due_arrays}
+        due_arrays.update(each.job.array_id for each, _ in self._kept.values() if each.job.array_task)
+        judged = WaitingJobsJudged(self._obstacles, self._expected_at, due_arrays)
+        if judged != WaitingJobsJudged(old.obstacles, old.expected_at, old.due_arrays):
+            yield judged
 
     def _review_assignments(self) -> Iterator[Decision]:
         records: dict[int, list[WaitingJob]] = {
@@ -176,7 +180,7 @@ class OverflowPlanner:
                         self.next_due, now + config.sync.interval
                     )  # its requeue hold is short
                 continue
-            if (due_at := eligibility.due_at(config.overflow[queue], waiting)) > now:
+            if (due_at := eligibility.due_at(config.overflow[queue], waiting, self._old.due_arrays)) > now:
                 self.next_due = min(self.next_due, due_at)
                 continue
             if expected_at := prospects.expected_start(self._old, job, queue, now):

@@ -31,10 +31,10 @@ def sizes_in(
 ) -> list[tuple[Resource, int, Share]]:
     """The queue's resources that could hold the job, each with the number of nodes and the share of each."""
     access, setback = read.access[kind.submitter, kind.queue], snapshot.state.overflow.setbacks.get(kind)
-    exclusive, sizes = access.exclusive or bool(setback and setback.needs_whole_nodes), []
+    access, sizes = replace(access, exclusive=True) if setback and setback.needs_whole_nodes else access, []
     for resource in snapshot.config.queues[kind.queue].resources.values():
         node = snapshot.nodes.get(resource.node_names[0])
-        size = node and allowed_sources(resource, [job]) and fit(kind.needs, node, exclusive)
+        size = node and allowed_sources(resource, [job]) and fit(kind.needs, node, access)
         if not (node and size and max(1, access.fewest_nodes) <= size[0] <= len(resource.node_names)):
             continue
         # GPUs are too costly to buy for a job that has not asked for them.

@@ -6,7 +6,7 @@ from collections.abc import Container
 from slurm_burst import hostlist
 from slurm_burst.config.model import Config, Overflow
 from slurm_burst.core import reasons
-from slurm_burst.core.overflow.partitions import added_queue, last_queue
+from slurm_burst.core.overflow.partitions import changed_for, last_queue
 from slurm_burst.core.overflow.record import submitter_of
 from slurm_burst.core.reason import Reason
 from slurm_burst.slurm.types import Job
@@ -26,9 +26,14 @@ def queues_for(config: Config, job: Job) -> list[str]:
     ]
 
 
-def due_at(rule: Overflow, waiting: WaitingJob) -> float:
-    """When it will have waited long enough. One that has lost its run in the cloud has done so already."""
-    return waiting.waiting_since + (0 if waiting.job.restarts and last_queue(waiting.job) else rule.after)
+def due_at(rule: Overflow, waiting: WaitingJob, due_arrays: Container[int]) -> float:
+    """When it will have waited long enough.
+
+    Slurm starts a job's age afresh at a requeue, and an array's whenever it reaches its `%limit`.
+    """
+    job = waiting.job
+    has_waited = (job.restarts and last_queue(job)) or job.array_id in due_arrays
+    return waiting.waiting_since + (0 if has_waited else rule.after)
 
 
 def has_no_reason_yet(job: Job) -> bool:
@@ -44,7 +49,7 @@ def objection(config: Config, read: WaitingJobs, waiting: WaitingJob, queue: str
         return reasons.TIED_TO_SITE(option=waiting.needs.other_option)
     if access.longest_time is not None and (job.time_limit is None or job.time_limit > access.longest_time):
         return reasons.TOO_LONG_FOR_QUEUE(limit=access.longest_time)
-    if not added_queue(job):
+    if not changed_for(job):
         if not config.queues.keys().isdisjoint(job.partitions):
             return reasons.LISTS_A_QUEUE()
         if waiting.excluded_nodes and _names_any(waiting.excluded_nodes, config.resource_of):

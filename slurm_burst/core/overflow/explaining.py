@@ -29,7 +29,7 @@ def _in_queue(snapshot: Snapshot, read: WaitingJobs, waiting: WaitingJob, queue:
         return reasons.DOES_NOT_OVERFLOW(queue=queue, cause=objection)
     if not sizes_in(snapshot, read, job, kind):
         return reasons.DOES_NOT_OVERFLOW(queue=queue, cause=reasons.FITS_NO_RESOURCE())
-    if (due_at := eligibility.due_at(snapshot.config.overflow[queue], waiting)) > now:
+    if (due_at := eligibility.due_at(snapshot.config.overflow[queue], waiting, overflow.due_arrays)) > now:
         return reasons.OVERFLOWS_AT(queue=queue, at=due_at)
     expected_at = prospects.expected_start(overflow, job, queue, now)
     cause = prospects.why_to_wait(overflow, job, expected_at, now) or overflow.obstacles.get(kind)

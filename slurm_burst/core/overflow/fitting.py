@@ -4,14 +4,14 @@ from math import ceil
 
 from slurm_burst.core.overflow.record import Share
 from slurm_burst.slurm.types import Node
-from slurm_burst.slurm.waiting_types import Needs
+from slurm_burst.slurm.waiting_types import Access, Needs
 
 
 def whole(node: Node) -> Share:
     return Share(node.cpus, node.memory_mib, node.gpus)
 
 
-def fit(needs: Needs, node: Node, exclusive: bool) -> tuple[int, Share] | None:
+def fit(needs: Needs, node: Node, access: Access) -> tuple[int, Share] | None:
     """The number of nodes like this one, and the job's share of each. None if no number would do."""
     cpus = min(node.cpus, node.memory_mib // needs.memory_per_cpu) if needs.memory_per_cpu else node.cpus
     cpus -= cpus % needs.cpus_per_task
@@ -24,9 +24,9 @@ def fit(needs: Needs, node: Node, exclusive: bool) -> tuple[int, Share] | None:
     if needs.most_nodes and count > needs.most_nodes:
         return None
     # Only Slurm knows how it would spread a job over several nodes.
-    if count > 1 or exclusive or needs.exclusive:
+    if count > 1 or access.exclusive or needs.exclusive:
         return count, whole(node)
-    threads = max(1, node.threads_per_core)  # Slurm allocates whole cores
+    threads = max(1, node.threads_per_core) if access.whole_cores else 1
     used = min(node.cpus, ceil(max(needs.cpus, needs.cpus_per_node) / threads) * threads)
-    memory = node.memory_mib if needs.all_memory else needs.memory_per_node or needs.memory_per_cpu * used
+    memory = node.memory_mib if needs.all_memory else max(needs.memory_per_node, needs.memory_per_cpu * used)
     return 1, Share(used, min(memory, node.memory_mib), max(gpus, needs.gpus))

@@ -16,11 +16,12 @@ _MARK = re.compile(r" ?\boverflow:(\S+)")
 
 
 class JobUpdate(NamedTuple):
-    """The three fields of a job that overflow writes."""
+    """The arguments of `OverflowClient.set_partitions`."""
 
     partitions: tuple[str, ...]
     excluded_nodes: str
     comment: str
+    fix_time_limit: bool = False
 
 
 def last_queue(job: Job) -> str:
@@ -35,14 +36,25 @@ def added_queue(job: Job) -> str:
     return queue if queue in job.partitions else ""
 
 
+def changed_for(job: Job) -> str:
+    """As `added_queue`, but also if only the rest of that change is left, as when Slurm has refused a part."""
+    if job.restarts or job.state != "PENDING" or job.partitions == (queue := last_queue(job),):
+        return added_queue(job)
+    return queue
+
+
 def nodes_in(queue: str, nodes: Iterable[Node]) -> tuple[str, ...]:
     return tuple(node.name for node in nodes if queue in node.partitions)
 
 
 def with_queue(waiting: WaitingJob, queue: str, other_nodes: str) -> JobUpdate:
     kept = _MARK.sub("", waiting.job.comment.partition(OURS)[0]).strip()
-    excluded = ",".join(filter(None, (waiting.excluded_nodes, other_nodes)))
-    return JobUpdate((*waiting.job.partitions, queue), excluded, f"{kept} overflow:{queue}".strip())
+    excluded = ",".join(
+        filter(None, (waiting.excluded_nodes.removesuffix(other_nodes).rstrip(","), other_nodes))
+    )
+    # A job in several partitions may need another time limit in each.
+    own, comment = waiting.job.partitions, f"{kept} overflow:{queue}".strip()
+    return JobUpdate((*own, queue), excluded, comment, fix_time_limit=len(own) == 1)
 
 
 def without_queue(waiting: WaitingJob, queue: str, its_nodes: Collection[str]) -> JobUpdate:

@@ -88,4 +88,5 @@ class Overflow:
     unknown_since: dict[str, Moment] = field(default_factory=dict)
     # As of the last read of the waiting jobs.
     obstacles: dict[JobKind, Reason] = field(default_factory=dict)  # for the jobs that are due
+    due_arrays: set[int] = field(default_factory=set)  # those that still wait, and have had a task assigned
     expected_at: dict[int, Moment] = field(default_factory=dict)  # by job, a start that Slurm expects soon

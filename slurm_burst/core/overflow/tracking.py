@@ -47,6 +47,7 @@ def note_success(update: Update, event: events.OverflowWorked) -> None:
 def note_judgement(update: Update, event: events.WaitingJobsJudged) -> None:
     overflow = update.state.overflow
     overflow.obstacles, overflow.expected_at = dict(event.obstacles), dict(event.expected_at)
+    overflow.due_arrays = set(event.due_arrays)
 
 
 def note_power_up(update: Update, event: events.PoweredUpAhead) -> None:
