@@ -87,7 +87,6 @@ class _Rules:
             fewest_nodes=number(partition, "MinNodes"),
             # Most instances have one socket.
             exclusive=gives_whole_nodes(partition) or is_linear or "CR_SOCKET" in selection,
-            whole_cores="CR_CPU" not in selection,
             limits=tuple(found),
         )
 

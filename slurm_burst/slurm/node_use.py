@@ -11,7 +11,7 @@ from slurm_burst.slurm.commands import Commands
 def gpus_in_use(commands: Commands, partitions: Collection[str]) -> dict[str, int]:
     """By node. A node's AllocTRES would count GPUs only where slurmdbd does."""
     scope = f"--partition={','.join(sorted(partitions))}"
-    shown = commands.run("sinfo", "-a", "-h", "-N", scope, "--Format=NodeList:0 ,GresUsed:0")
+    shown = commands.run("sinfo", "-h", "-N", scope, "--Format=NodeList:0 ,GresUsed:0")
     rows = (line.partition(" ") for line in shown.splitlines())
     return {name: parse.gpus_in_gres(gres.strip()) for name, _, gres in rows}
 

@@ -69,7 +69,6 @@ class Access:
     longest_time: float | None = None  # seconds; None is unlimited
     fewest_nodes: int = 0
     exclusive: bool = False  # each job gets whole nodes
-    whole_cores: bool = False  # each job gets all the threads of its cores
     limits: tuple[Limit, ...] = ()
 
 

@@ -92,7 +92,7 @@ def test_a_job_starts_within_the_boot_and_5_s_of_its_time_at_default_timings(sit
 
 @pytest.mark.long
 def test_an_array_is_packed_keeps_its_limit_and_waits_only_once(site):
-    start(site, after=15)
+    start(site, after=15, resource={"cpus": 2, "threads_per_core": 1})
     array = submit(site, f"{CLOCK}; sleep 3; {CLOCK}", "--array=1-7%3")
     site.wait_for_job(array)
     times = list(map(float, site.output(array).split()))
@@ -246,7 +246,7 @@ def test_snakemake_finishes_a_workflow_through_overflow(site):
         pytest.skip("install the extra `workflows`")
     start(site, accounting=True)
     (site.directory / "Snakefile").write_text(SNAKEFILE)
-    # Snakemake takes Slurm's variables from its jobs, and this cluster's slurm.conf is not in the usual place.
+    # Snakemake takes Slurm's variables from its jobs, and this slurm.conf is not in the usual place.
     srun = site.slurm.make_directory("bin") / "srun"
     srun.write_text(f'#!/bin/sh\nSLURM_CONF={site.slurm.conf} exec {shutil.which("srun", path=PATH)} "$@"\n')
     srun.chmod(0o755)

@@ -26,7 +26,7 @@ def fit(needs: Needs, node: Node, access: Access) -> tuple[int, Share] | None:
     # Only Slurm knows how it would spread a job over several nodes.
     if count > 1 or access.exclusive or needs.exclusive:
         return count, whole(node)
-    threads = max(1, node.threads_per_core) if access.whole_cores else 1
+    threads = max(1, node.threads_per_core)  # Slurm allocates whole cores, even under CR_CPU
     used = min(node.cpus, ceil(max(needs.cpus, needs.cpus_per_node) / threads) * threads)
     memory = node.memory_mib if needs.all_memory else max(needs.memory_per_node, needs.memory_per_cpu * used)
     return 1, Share(used, min(memory, node.memory_mib), max(gpus, needs.gpus))

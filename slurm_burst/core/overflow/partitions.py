@@ -37,7 +37,7 @@ def added_queue(job: Job) -> str:
 
 
 def changed_for(job: Job) -> str:
-    """As `added_queue`, but also if only the rest of that change is left, as when Slurm has refused a part."""
+    """As `added_queue`, but also if a user or Slurm has left only the rest of that change."""
     if job.restarts or job.state != "PENDING" or job.partitions == (queue := last_queue(job),):
         return added_queue(job)
     return queue
