@@ -122,7 +122,7 @@ def test_an_srun_keeps_a_cold_node_that_a_batch_job_wants_otherwise():
 def test_a_job_that_is_placed_on_a_node_during_its_launch_goes_elsewhere():
     sim = cluster()
     submit(sim, cpus=1)
-    while not sim.slurm.node["a1"].inactive:
+    while not sim.slurm.node["a1"].inactive and not sim.running():
         sim.advance(0.01)
     sim.slurm.node["a1"].inactive = frozenset()  # Slurm was a moment quicker than the daemon
     late = submit(sim, "on-demand", cpus=1)
