@@ -44,7 +44,10 @@ def test_a_real_slurmctld_takes_it_and_powers_down_none_of_the_sites_nodes(desk_
         assert (node["CPUTot"], node["ThreadsPerCore"], node["RealMemory"]) == ("2", "2", "3404")
         assert set(node["State"].split("+")) == {"IDLE", "CLOUD", "POWERED_DOWN"}
         node = show("node", "gpu-a100-2")
-        assert (node["Gres"], node["AvailableFeatures"]) == ("gpu:a100:8", "slurm-burst,a100,nvlink")
+        assert (node["Gres"], node["AvailableFeatures"]) == (
+            "gpu:a100:8",
+            "slurm-burst,a100,nvlink,aws,on-demand",
+        )
         assert (
             int(node["Weight"]) > int(show("node", "c009")["Weight"]) > int(show("node", "local1")["Weight"])
         )
