@@ -5,6 +5,7 @@ Setting the node DOWN is what makes Slurm requeue its jobs. jobs/requeues.py the
 
 from collections.abc import Iterator
 
+from slurm_burst.backends.types import Status
 from slurm_burst.core import reasons
 from slurm_burst.core.decisions import Decision
 from slurm_burst.core.effects import RequeueJob
@@ -28,7 +29,19 @@ def what_is_wrong(record: InstanceRecord) -> Reason:
     return reasons.INSTANCE_LOST(instance=instance.id, status=instance.status.value, message=instance.message)
 
 
+def _jobs_may_be_saving(snapshot: Snapshot, pair: NodeWithInstance) -> bool:
+    """A cloud may show an instance as ending from its spot notice on. The node script then requeues the jobs.
+
+    To wait for that delays no job, since none would start again before the instance has halted.
+    """
+    node, record = pair.node, serving.record_of(pair)
+    is_ending = record.instance.status is Status.ENDING and not record.is_retired
+    return is_ending and node.busy and serving.is_within_spot_notice(snapshot, node)
+
+
 def requeue_and_set_down(snapshot: Snapshot, pair: NodeWithInstance) -> Iterator[Decision]:
+    if _jobs_may_be_saving(snapshot, pair):
+        return
     node, record = pair.node, serving.record_of(pair)
     reason = what_is_wrong(record)
     if not record.is_retired:
