@@ -42,6 +42,7 @@ def render(setup: NodeSetup, cloud: str, cloud_files: Path) -> str:
             _function("after_name", _steps_after_name(setup)),
             _function("start_slurmd", [join(["supervise_slurmd", *slurmd])]),
             _function("every_five_seconds", ["; ".join(_repeated_checks(setup))]),
+            _function("before_requeue", ["let_job_save"] if setup.checkpoint_time else []),
             _function("on_spot_notice", spot),
             _function("on_shutdown", shutdown),
             _part("main"),
@@ -68,6 +69,8 @@ def _parts(setup: NodeSetup, cloud: str) -> dict[str, object]:
     scripts = setup.boot_scripts or setup.start_scripts or setup.spot_script or setup.shutdown_script
     return {
         **dict.fromkeys(("base", "service", "addresses", "join", "slurmd", "leave", "srun_ports"), True),
+        "describe": True,
+        **dict.fromkeys(("job_signal", "checkpoint"), setup.checkpoint_time),
         "peers": setup.resolve_names,
         "hostname": setup.hostname == "node",
         "guard": setup.guards_metadata,
@@ -97,6 +100,9 @@ def _read(path: Path) -> str:
 def _variables(setup: NodeSetup, cloud: str) -> Iterator[str]:
     yield f"abandoned_after={ceil(setup.abandoned_after)}"
     yield f"spot_signal={setup.spot_signal}"
+    yield f"checkpoint_time={ceil(setup.checkpoint_time)}"
+    if setup.checkpoint_time:
+        yield f"checkpoint_signal={setup.checkpoint_signal or ''}"
     if _parts(setup, cloud)["time_limit"]:
         yield f"script_timeout={ceil(setup.script_timeout)}"
     prefix = quote(f"{setup.slurm_prefix}/bin:{setup.slurm_prefix}/sbin:") if setup.slurm_prefix else ""

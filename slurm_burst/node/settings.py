@@ -19,6 +19,13 @@ GcpSecret = Annotated[
     ),
 ]
 Server = Annotated[str, shaped(r"[A-Za-z0-9\[][A-Za-z0-9_.:,\[\]-]*", "is not HOST or HOST:PORT")]
+JobSignal = Annotated[
+    str,
+    shaped(
+        r"(B:)?(URG|USR1|USR2|HUP|INT|TERM)",
+        "is not URG, USR1, USR2, HUP, INT or TERM, with or without B: in front",
+    ),
+]
 MountSource = Annotated[
     str, shaped(r"[^-\s\0][^\s\0]*:/[^\0-\x1f]*|fs-[0-9a-f]+", "is not SERVER:/PATH or an EFS id")
 ]
@@ -111,6 +118,12 @@ class NodeSetup(Section):
     """The same, run once the node has its name and before slurmd starts."""
     script_timeout: Duration = Field(default=300, gt=0)
     """The time limit of each script and each mount."""
+    checkpoint_signal: JobSignal | None = None
+    """On a spot notice, the signal for batch jobs that can be requeued and have no `--signal` that the node
+    can see. `USR1` goes to a job's steps, and `B:USR1` to its batch shell. Default: requeue them at once."""
+    checkpoint_time: Duration = Field(default=60, le=90)
+    """How long after a spot notice a job that got a signal is requeued, up to 90 s. It is cut to 15 s if
+    the instance is shutting down, as on Compute Engine. 0: send no signal, and requeue every job at once."""
     spot_signal: Literal["URG", "USR1", "USR2", "HUP", "INT", "TERM"] = "URG"
     """Warns jobs that cannot be requeued of a spot notice or a shutdown. Programs ignore URG by default."""
     spot_script: Script | None = None
@@ -122,6 +135,12 @@ class NodeSetup(Section):
     def _one_slurm_conf(self) -> "NodeSetup":
         if self.conf_server and self.slurm_conf:
             raise ValueError("conf_server and slurm_conf both say where Slurm's config is; keep one")
+        return self
+
+    @model_validator(mode="after")
+    def _time_for_the_signal(self) -> "NodeSetup":
+        if self.checkpoint_signal and not self.checkpoint_time:
+            raise ValueError("with `checkpoint_time: 0` no job gets checkpoint_signal; remove one of them")
         return self
 
     @property

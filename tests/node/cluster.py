@@ -10,7 +10,7 @@ from tests.node.guest import until
 
 
 class Cluster(PrivateSlurm):
-    def __init__(self, on_premises=0, **settings):
+    def __init__(self, on_premises=0, cpus=2, **settings):
         super().__init__(
             on_premises,
             settings={
@@ -27,7 +27,7 @@ class Cluster(PrivateSlurm):
             },
         )
         self.include(
-            "NodeName=c[1-24] CPUs=2 State=CLOUD\n"
+            f"NodeName=c[1-24] CPUs={cpus} State=CLOUD\n"
             "PartitionName=cloud Nodes=c[1-24] Default=YES SuspendTime=600\n"
         )
         self._unused = (f"c{number}" for number in itertools.count(1))

@@ -42,6 +42,7 @@ def until(condition, explain=lambda: ""):
 class Guest:
     def __init__(self, root, id, cloud, slurm):
         self.root, self.id, self.cloud = root, id, cloud
+        self.is_spot = False
         self.spot_notice = False
         self.secrets = {}  # by name: a reply's fields on AWS, bytes on Compute Engine
         self.patience = 60
@@ -192,6 +193,7 @@ class Guest:
         value = {
             "instance-id": self.id,
             "instance-type": "c5.large",
+            "instance-life-cycle": "spot" if self.is_spot else "on-demand",
             "local-ipv4": "10.0.0.7",
             "placement/region": "us-east-1",
             "iam/security-credentials/": "node",
@@ -238,6 +240,7 @@ class Guest:
             "machine-type": "projects/1/machineTypes/n2-standard-2",
             "network-interfaces/0/ip": "10.0.0.7",
             "preempted": "TRUE" if self.spot_notice else "FALSE",
+            "scheduling/preemptible": "TRUE" if self.is_spot else "FALSE",
             "service-accounts/default/token": {"access_token": ACCESS_TOKEN, "expires_in": 3599},
         }.get(path.removeprefix("/computeMetadata/v1/instance/"))
         return (200, value) if value else (404, "")

@@ -3,6 +3,7 @@
 import os
 import re
 import signal
+import subprocess
 import sys
 from pathlib import Path
 
@@ -182,3 +183,24 @@ def test_a_slurmd_that_cannot_register_is_reported_with_its_telling_line(new_gue
         "slurmd", "echo 'error: Munge decode failed: Expired credential'; echo retrying; exec sleep 600"
     )
     assert guest.boot().failure() == "register: error: Munge decode failed: Expired credential"
+
+
+@pytest.mark.parametrize(
+    ("cloud", "is_spot", "values"),
+    [
+        ("aws", True, "aws c5.large spot"),
+        ("aws", False, "aws c5.large on-demand"),
+        ("gcp", True, "gcp n2-standard-2 spot"),
+        ("gcp", False, "gcp n2-standard-2 on-demand"),
+    ],
+)
+def test_a_file_tells_jobs_the_cloud_the_type_and_the_capacity(new_guest, cloud, is_spot, values):
+    guest = new_guest(cloud)
+    guest.is_spot = is_spot
+    show = "printenv SLURM_BURST_CLOUD SLURM_BURST_INSTANCE_TYPE SLURM_BURST_CAPACITY SLURM_BURST_INSTANCE"
+    guest.boot(launcher=("sh", "-c", 'umask 077; sh "$0"'), start_scripts=show).until(guest.slurmd_starts)
+    file = guest.root / "run/slurm-burst-node/env"
+    shown = subprocess.check_output(["sh", "-c", f". {file}; {show}"], text=True)
+    assert shown.split() == [*values.split(), guest.id]
+    assert guest.read("var/lib/slurm-burst-node/start-script-1.log") == shown
+    assert (file.stat().st_mode & 0o777, file.parent.stat().st_mode & 0o777) == (0o644, 0o755)

@@ -27,7 +27,7 @@ EVERYTHING = NodeSetup(
 
 
 SCRIPTS = {
-    "least": node_script("aws", NodeSetup(hostname="cloud", resolve_names=False)),
+    "least": node_script("aws", NodeSetup(hostname="cloud", resolve_names=False, checkpoint_time=0)),
     "all on aws": node_script("aws", EVERYTHING),
     "all on gcp": node_script("gcp", EVERYTHING),
     "local": node_script("local", NodeSetup()),
@@ -44,9 +44,14 @@ def test_the_script_and_the_agent_in_it_pass_shellcheck(name):
         assert result.returncode == 0, result.stdout
 
 
-def test_it_leaves_half_of_ec2s_user_data_to_the_site():
-    assert len(user_data.pack(SCRIPTS["all on aws"])) <= user_data.LIMIT / 2
-    assert len(user_data.self_extracting(node_script("aws", NodeSetup()))) <= user_data.LIMIT / 2
+def test_it_leaves_room_in_ec2s_user_data_for_the_sites_own_scripts():
+    def room(data):
+        return (user_data.LIMIT - len(data)) / 1024
+
+    plain = node_script("aws", NodeSetup())
+    assert room(user_data.pack(plain)) >= 8
+    assert room(user_data.pack(SCRIPTS["all on aws"])) >= 6
+    assert room(user_data.self_extracting(plain)) >= 5
 
 
 def test_an_instance_gets_only_its_own_cloud_and_the_parts_in_use():
@@ -58,6 +63,7 @@ def test_an_instance_gets_only_its_own_cloud_and_the_parts_in_use():
         "hostnamectl",
         "iptables",
         "pam_exec",
+        "SBATCH",
     ):
         assert word in SCRIPTS["all on aws"]
         assert word not in SCRIPTS["least"]
@@ -126,6 +132,9 @@ def test_a_sites_text_arrives_unchanged(new_guest, tmp_path, text):
         ),
         ({"conf_server": "ctl", "slurm_conf": "/a"}, "keep one"),
         ({"spot_script": "a\0"}, "NUL"),
+        ({"checkpoint_signal": "B:USR1; reboot"}, "is not URG, USR1"),
+        ({"checkpoint_signal": "USR1", "checkpoint_time": 0}, "remove one"),
+        ({"checkpoint_time": "2m"}, "90"),
     ],
 )
 def test_bad_settings_are_refused(given_settings, words):

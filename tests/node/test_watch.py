@@ -120,7 +120,7 @@ def test_a_notice_waits_out_slurms_kill_of_a_booting_node_before_it_lifts_a_hold
     guest.until(lambda: cluster.job(job) == "CONFIGURING")
     guest.spot_notice = True
     guest.until((tmp_path / "hooked").exists)
-    steps = [f"scontrol requeue {job}", "sleep 12", f"scontrol update JobId={job} StartTime=now"]
+    steps = [f"scontrol requeue Incomplete {job}", "sleep 12", f"scontrol update JobId={job} StartTime=now"]
     assert [call for call in guest.calls() if call in steps] == steps
     cluster.run("scancel", job)
 

@@ -12,6 +12,7 @@ metadata() {
 
 read_instance_id() { metadata name; }
 read_instance_type() { metadata machine-type | sed 's|.*/||'; }
+read_capacity() { metadata scheduling/preemptible | sed 's/TRUE/spot/; s/FALSE/on-demand/'; }
 read_address() { metadata network-interfaces/0/ip; }
 
 # has_spot_notice [wait]: with `wait`, the server answers the moment the value changes, or after 5 s.

@@ -179,6 +179,7 @@ class LocalBackend:
             # Without it, Slurm's commands would ask DNS for a controller.
             "SLURM_CONF": os.environ.get("SLURM_CONF", "/etc/slurm/slurm.conf"),
             "SLURM_BURST_INSTANCE_ID": instance.id,
+            "SLURM_BURST_CAPACITY": instance.capacity,
         }
         script = render(NodeSetup(), "local", Path(__file__).parent)
         self._region.machine(instance.id).boot(script, environment)

@@ -72,6 +72,7 @@ join() {
     # The set-up is done once in a boot, so that a restart of the unit disturbs no job.
     version=$(cksum <"$0")
     if [ "$version" != "$(cat $run_dir/set-up 2>/dev/null)" ]; then
+        describe_instance
         before_name || return
         has_systemd && systemctl start munge 2>/dev/null
         [ "$name" ] || { start_sackd; wait_for_name; }

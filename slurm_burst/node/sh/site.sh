@@ -2,6 +2,8 @@
 site_script() {
     printf '%s\n' "$1" >"$log.script"
     shift
-    export SLURM_BURST_CLOUD="$cloud" SLURM_BURST_INSTANCE="$instance" SLURM_BURST_NODE="$name"
+    ## shellcheck source=/dev/null
+    . $run_dir/env
+    export SLURM_BURST_NODE="$name"
     with_time_limit "$@" "$log.script"
 }
