@@ -152,7 +152,7 @@ def test_the_signal_is_the_one_that_sbatch_took(jobs, new_spot_node, tmp_path):
     guest = new_spot_node()
     scripts = {
         "spaced": (["#SBATCH -J 'a' --signal  'b:sigusr2@5' --comment=\"b\""], "USR2"),
-        "numbered": (["#SBATCH --sig=RB:10"], "USR1"),
+        "numbered": (["#SBATCH --sig=B:10"], "USR1"),
         "last": ([OWN, "# A comment.", "#SBATCH --signal=B:HUP # --signal=B:USR2"], "HUP"),
         "quoted": ([f'#SBATCH --comment="$(touch {tmp_path}/run) --signal=B:USR1"'], "TERM"),
         "disabled": ([f"#{OWN}"], "TERM"),

@@ -71,7 +71,7 @@ has_time_left() {
 
 # A signal that kills a step leaves the batch script free to go on, and to exit 0.
 has_failed_step() {
-    case $signal in B:*) return 1 ;; esac
+    case $signal in '' | B:*) return 1 ;; esac
     # Slurm may hear of the step's end after the script's.
     sleep 1
     details=$(scontrol show job "$job") && [ "$(detail DerivedExitCode)" != 0:0 ]
