@@ -278,3 +278,23 @@ def test_a_shutdown_that_comes_with_the_notice_leaves_15_seconds_to_save(jobs, n
     (guest.root / "system").write_text("stopping")
     assert 13 < jobs.notice(guest) < 30
     assert (jobs.state("job"), jobs.notes("job")) == ("PENDING 1", ["up", "saved"])
+
+
+def test_a_heterogeneous_job_gets_the_signal_of_its_first_part_and_is_requeued_whole(new_spot_node, tmp_path):
+    with Cluster(SchedulerParameters="bf_interval=1") as slurm:
+        slurm.start()
+        jobs, guest, other = Jobs(slurm, tmp_path), new_spot_node(slurm=slurm), new_spot_node(slurm=slurm)
+        jobs.submit("job", on(guest), OWN, "#SBATCH hetjob", on(other), TRAPS, WORK)
+        jobs.notice(guest)
+        assert (jobs.state("job").splitlines(), jobs.notes("job")) == (["PENDING 1"] * 2, ["up", "USR1"])
+
+
+def test_a_task_prolog_can_print_the_instances_file_to_give_each_task_its_variables(new_node, tmp_path):
+    prolog = tmp_path / "prolog"
+    prolog.write_text(f"#!/bin/sh\ncat {tmp_path}/i-*/run/slurm-burst-node/env 2>/dev/null || true\n")
+    prolog.chmod(0o755)
+    with Cluster(TaskProlog=prolog) as slurm:
+        slurm.start()
+        guest = new_node("aws", slurm)
+        shown = slurm.run("srun", "-w", guest.name, "printenv", "SLURM_BURST_INSTANCE_TYPE")
+        assert shown.stdout == "c5.large\n"

@@ -72,8 +72,8 @@ move_job() {
     first_state=$job_state run=$restarts nodes=$job_nodes outcome='' is_warned=''
     case $first_state:$1 in
         RUNNING:spot*) before_requeue ;;
-        RUNNING:* | SUSPENDED:* | STOPPED:* | CONFIGURING:*) ;;
-        *) return ;;
+        # It has left since it was listed, so `nodes` no longer tells where its old run may be.
+        PENDING:* | COMPLETING:*) return ;;
     esac
     retry requeue_job
     let_exit_through
