@@ -29,18 +29,19 @@ def what_is_wrong(record: InstanceRecord) -> Reason:
     return reasons.INSTANCE_LOST(instance=instance.id, status=instance.status.value, message=instance.message)
 
 
-def _jobs_may_be_saving(snapshot: Snapshot, pair: NodeWithInstance) -> bool:
-    """A cloud may show an instance as ending from its spot notice on. The node script then requeues the jobs.
+def _jobs_may_be_saving(pair: NodeWithInstance) -> bool:
+    """A cloud may show an instance as ending from its spot notice on, even before the node has reported that.
 
-    To wait for that delays no job, since none would start again before the instance has halted.
+    The node script then requeues the jobs. None could start again before the instance has halted anyway.
     """
     node, record = pair.node, serving.record_of(pair)
-    is_ending = record.instance.status is Status.ENDING and not record.is_retired
-    return is_ending and node.busy and serving.is_within_spot_notice(snapshot, node)
+    is_being_reclaimed = record.instance.reclaimed and record.instance.status is Status.ENDING
+    answers = node.state.isdisjoint(("DOWN", "NOT_RESPONDING"))
+    return is_being_reclaimed and not record.is_retired and node.busy and answers
 
 
 def requeue_and_set_down(snapshot: Snapshot, pair: NodeWithInstance) -> Iterator[Decision]:
-    if _jobs_may_be_saving(snapshot, pair):
+    if _jobs_may_be_saving(pair):
         return
     node, record = pair.node, serving.record_of(pair)
     reason = what_is_wrong(record)

@@ -11,9 +11,8 @@ from slurm_burst.core.instances.pairing import NodeWithInstance
 from slurm_burst.core.instances.record import Fault, InstanceRecord
 from slurm_burst.core.nodes.states import reports_blocked_srun, reports_spot_notice, set_by_admin
 from slurm_burst.core.snapshot import Snapshot
-from slurm_burst.slurm.types import Node
 
-# The longest notice that a cloud gives, and a margin. Jobs save, and the site's hook runs, during it.
+# The longest notice that a cloud gives, and a margin. The site's hook runs during it.
 _SPOT_NOTICE_TIME = 150
 # A hook stamps its request a moment after Slurm's decision, and a new launch may lie in between.
 _HOOK_DELAY = 5
@@ -23,10 +22,6 @@ _IN_USE = ("MAINTENANCE", "COMPLETING", "REBOOT_REQUESTED", "REBOOT_ISSUED")
 def record_of(pair: NodeWithInstance) -> InstanceRecord:
     assert pair.record, f"{pair.node.name} has no instance"
     return pair.record
-
-
-def is_within_spot_notice(snapshot: Snapshot, node: Node) -> bool:
-    return reports_spot_notice(node) and snapshot.now - node.reason_at <= _SPOT_NOTICE_TIME
 
 
 def was_suspended(snapshot: Snapshot, pair: NodeWithInstance) -> bool:
@@ -61,7 +56,7 @@ def power_down_once_drained(snapshot: Snapshot, pair: NodeWithInstance) -> Itera
         and "COMPLETING" not in node.state
         and not snapshot.jobs_on(node)
     ):
-        if not is_within_spot_notice(snapshot, node):
+        if not reports_spot_notice(node) or snapshot.now - node.reason_at > _SPOT_NOTICE_TIME:
             yield SetNodeState(node.name, "POWER_DOWN", reasons.NODE_DRAINED())
 
 
