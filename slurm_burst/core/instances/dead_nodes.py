@@ -5,6 +5,7 @@ Setting the node DOWN is what makes Slurm requeue its jobs. jobs/requeues.py the
 
 from collections.abc import Iterator
 
+from slurm_burst.backends.types import Status
 from slurm_burst.core import reasons
 from slurm_burst.core.decisions import Decision
 from slurm_burst.core.effects import RequeueJob
@@ -28,7 +29,20 @@ def what_is_wrong(record: InstanceRecord) -> Reason:
     return reasons.INSTANCE_LOST(instance=instance.id, status=instance.status.value, message=instance.message)
 
 
+def _jobs_may_be_saving(pair: NodeWithInstance) -> bool:
+    """A cloud may show an instance as ending from its spot notice on, even before the node has reported that.
+
+    The node script then requeues the jobs. None could start again before the instance has halted anyway.
+    """
+    node, record = pair.node, serving.record_of(pair)
+    is_being_reclaimed = record.instance.reclaimed and record.instance.status is Status.ENDING
+    answers = node.state.isdisjoint(("DOWN", "NOT_RESPONDING"))
+    return is_being_reclaimed and not record.is_retired and node.busy and answers
+
+
 def requeue_and_set_down(snapshot: Snapshot, pair: NodeWithInstance) -> Iterator[Decision]:
+    if _jobs_may_be_saving(pair):
+        return
     node, record = pair.node, serving.record_of(pair)
     reason = what_is_wrong(record)
     if not record.is_retired:
