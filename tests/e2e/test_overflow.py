@@ -9,6 +9,7 @@ import pytest
 
 from slurm_burst.demo.private_slurm import PATH
 from tests.harness import offline
+from tests.harness.accounting import needs_accounting
 from tests.harness.site import one_queue
 
 CLOCK = "date +%s.%N"
@@ -167,7 +168,13 @@ def test_a_job_that_loses_its_instance_goes_back_to_its_own_partition(site):
 def test_jobs_that_would_run_into_a_reservation_or_outlast_the_queues_time_limit_buy_nothing(site):
     start(site, queue={"partition": {"MaxTime": "600"}})
     site.scontrol(
-        "create", "reservation", "StartTime=now+2hours", "Duration=60", "Nodes=q-r-[1-4]", "Users=nobody"
+        "create",
+        "reservation",
+        "StartTime=now+2hours",
+        "Duration=60",
+        "Nodes=q-r-[1-4]",
+        "Users=root",
+        "Flags=IGNORE_JOBS",
     )
     too_long, reserved, short = (submit(site, "true", f"--time={minutes}") for minutes in (601, 180, 10))
     site.wait_for_job(short)
@@ -204,6 +211,7 @@ def test_jobs_share_a_nodes_gpus_and_a_job_without_any_gets_no_such_node(site):
 
 
 @pytest.mark.long
+@needs_accounting
 def test_a_sub_accounts_jobs_overflow_within_its_limit_and_its_grant_pays(site):
     start(
         site,
@@ -244,14 +252,20 @@ def test_snakemake_finishes_a_workflow_through_overflow(site):
     snakemake = shutil.which("snakemake", path=str(offline.INSTALLED))
     if not snakemake:
         pytest.skip("install the extra `workflows`")
-    start(site, accounting=True)
+    start(site)
     (site.directory / "Snakefile").write_text(SNAKEFILE)
     # Snakemake takes Slurm's variables from its jobs, and this slurm.conf is not in the usual place.
     srun = site.slurm.make_directory("bin") / "srun"
     srun.write_text(f'#!/bin/sh\nSLURM_CONF={site.slurm.conf} exec {shutil.which("srun", path=PATH)} "$@"\n')
     srun.chmod(0o755)
-    resources = ["slurm_partition=local", "slurm_account=root", "runtime=5", "mem_mb=1"]
-    options = ["--executor=slurm", "--jobs=3", "--slurm-init-seconds-before-status-checks=2"]
+    resources = ["slurm_partition=local", "runtime=5", "mem_mb=1"]
+    options = [
+        "--executor=slurm",
+        "--jobs=3",
+        "--slurm-no-account",
+        "--slurm-status-command=squeue",
+        "--slurm-init-seconds-before-status-checks=2",
+    ]
     done = subprocess.run(
         [snakemake, *options, "--default-resources", *resources],
         cwd=site.directory,

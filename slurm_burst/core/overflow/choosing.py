@@ -18,7 +18,7 @@ from slurm_burst.core.overflow.record import Assignment, JobKind, Share, submitt
 from slurm_burst.core.overflow.room import Room, is_off
 from slurm_burst.core.reason import Reason
 from slurm_burst.core.snapshot import Snapshot
-from slurm_burst.slurm.constraints import names_in
+from slurm_burst.slurm.constraints import is_met, names_in
 from slurm_burst.slurm.types import Job
 from slurm_burst.slurm.waiting_types import WaitingJobs
 
@@ -34,7 +34,8 @@ def sizes_in(
     access, sizes = replace(access, exclusive=True) if setback and setback.needs_whole_nodes else access, []
     for resource in snapshot.config.queues[kind.queue].resources.values():
         node = snapshot.nodes.get(resource.node_names[0])
-        size = node and allowed_sources(resource, [job]) and fit(kind.needs, node, access)
+        has_features = node and is_met(job.constraint, node.features) and allowed_sources(resource, [job])
+        size = node and has_features and fit(kind.needs, node, access)
         if not (node and size and max(1, access.fewest_nodes) <= size[0] <= len(resource.node_names)):
             continue
         # GPUs are too costly to buy for a job that has not asked for them.
