@@ -134,7 +134,7 @@ class Resource(Inherited):
     """The socket of each NVIDIA GPU, such as `[0, 0, 1, 1]`, for `Cores` in gres.conf. `[]` declares none.
     Default: that of the types, if known and alike."""
     features: Many[Name] = ()
-    """Features for `--constraint`, besides `slurm-burst`, the resource's name and its clouds and capacities."""
+    """Features for `--constraint`, besides `slurm-burst` and the resource's name, clouds and capacities."""
     weight: int | None = Field(default=None, ge=0, le=4294967280)
     """Slurm picks nodes of lower weight first. Default: 1000, 1010..., raised above your own nodes."""
 
