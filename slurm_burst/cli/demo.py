@@ -18,7 +18,7 @@ def command() -> None:
     """
     for number in _INTERRUPTS:
         signal.signal(number, _exit_on_signal)
-    with PrivateSlurm() as slurm:
+    with PrivateSlurm(on_premises=1) as slurm:
         try:
             Tour(slurm).run()
         finally:

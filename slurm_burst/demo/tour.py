@@ -22,6 +22,7 @@ queues:
   cloud:
     idle_time: 8s
     partition: {Default: "YES"}
+    overflow: {from: [local], after: 3s}
     resources:
       small:
         nodes: node[1-4]
@@ -33,7 +34,7 @@ JOB = "#!/bin/sh\nsrun sh -c 'echo \"hello from $SLURMD_NODENAME\"'\nsleep 2\n"
 
 
 class Tour:
-    """The four steps of the demo, which run jobs on a private Slurm and print what happens."""
+    """The five steps of the demo, which run jobs on a private Slurm and print what happens."""
 
     def __init__(self, slurm: PrivateSlurm) -> None:
         self._slurm = slurm
@@ -54,16 +55,20 @@ class Tour:
         self._show_nodes()
 
         _heading("2. A job arrives, and a spot instance starts for it.")
-        self._run_job(nodes=1)
+        self._run_job("--nodes=1")
 
         _heading("3. A bigger job finds spot out of capacity, and falls back to on-demand.")
-        self._run_job(nodes=4)
+        self._run_job("--nodes=4")
         click.echo("\n   The shortage is remembered for a while, and whoever is on call can see it.\n")
         self._show("slurm-burst", "status")
 
         _heading("4. The nodes fall idle, and the fleet returns to zero.")
         self._follow(lambda: not self._live() and set(self._nodes().values()) == {"off"})
         self._show_nodes()
+
+        _heading("5. The site's own node is busy, so a job that has waited there for 3 s overflows.")
+        self._show("sbatch", "--partition=local", "--comment=overflow=no", "--wrap=sleep 600")
+        self._run_job("--partition=local")
 
     def _install(self) -> None:
         here = self._slurm.directory
@@ -84,8 +89,8 @@ class Tour:
         self._wait(lambda: spool.wake(str(here / "burst")))
         self._printed = dict(self._facts())
 
-    def _run_job(self, nodes: int) -> None:
-        job = self._show("sbatch", f"--nodes={nodes}", "hello.sh").split()[-1]
+    def _run_job(self, option: str) -> None:
+        job = self._show("sbatch", option, "hello.sh").split()[-1]
 
         def ended() -> bool:
             state = self._jobs()[job]
@@ -152,7 +157,7 @@ class Tour:
             ]
 
     def _nodes(self) -> dict[str, str]:
-        states = self._table("sinfo", "--Node", "--Format=NodeList:0 ,StateComplete:0")
+        states = self._table("sinfo", "--partition=cloud", "--Node", "--Format=NodeList:0 ,StateComplete:0")
         words = {"powering_up": "booting", "powering_down": "powering down", "powered_down": "off"}
         return {
             name: next((w for f, w in words.items() if f in state), "up") for name, state in states.items()

@@ -12,7 +12,7 @@ from slurm_burst.journal import shared as shared_module
 from slurm_burst.journal.shared import SharedError, SharedFiles
 
 FORMAT_1 = Path(__file__).with_name("release-0.1.1") / "shared.json"
-FORMAT_2 = Path(__file__).with_name("release-0.4.1") / "shared.json"
+FORMAT_2 = Path(__file__).with_name("release-0.4.0") / "shared.json"
 PAUSES = {PauseScope("queue", "gpu"): "by ann: new image", PauseScope("cloud", "aws"): "by bob"}
 
 

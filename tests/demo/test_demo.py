@@ -24,6 +24,9 @@ STORY = (
     "$ slurm-burst status",
     "OutOfStock",
     "terminated",
+    "overflows",
+    "job 4 completed",
+    "hello from node",
     "The cluster is gone",
 )
 

@@ -8,6 +8,7 @@ from multiprocessing import Pool
 
 from tests.sim.constraint_simulation import ConstraintSimulation
 from tests.sim.grant_simulation import GrantSimulation
+from tests.sim.overflow_simulation import OverflowSimulation, OverflowWithGrants
 from tests.sim.simulation import Simulation, violation
 
 if __name__ == "__main__":
@@ -17,8 +18,11 @@ if __name__ == "__main__":
     parser.add_argument("--trace", type=int, metavar="SEED")
     parser.add_argument("--grants", action="store_true")
     parser.add_argument("--constraints", action="store_true")
+    parser.add_argument("--overflow", action="store_true")
     options = parser.parse_args()
     kind = GrantSimulation if options.grants else ConstraintSimulation if options.constraints else Simulation
+    if options.overflow:
+        kind = OverflowWithGrants if options.grants else OverflowSimulation
     if options.trace is not None:
         kind(options.trace, trace=print).run()
         sys.exit()

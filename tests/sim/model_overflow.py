@@ -1,7 +1,7 @@
 """The model of slurmctld with a partition of the site's own, `site`, whose jobs may get a second partition.
 
 As in real Slurm, a waiting job shows all its partitions, one that runs shows only where it runs, and one that
-is requeued has them all again. tests/slurm/test_waiting_jobs.py holds the real one to that.
+is requeued has them all again. tests/e2e/test_overflow.py runs the same stories on the real one.
 """
 
 from collections import Counter
