@@ -3,6 +3,7 @@
 from contextlib import suppress
 from functools import partial
 
+from slurm_burst.core.effects import SetNodeState
 from slurm_burst.core.jobs.capacity_check import guarded_at_gate, watched_at_gate
 from slurm_burst.core.nodes.regions import Regions
 from slurm_burst.daemon.engine import Engine
@@ -23,4 +24,6 @@ def _release_jobs(gate: Gatekeeper, engine: Engine, done: Pass) -> None:
     snapshot, guarded = done.snapshot, guarded_at_gate(done.snapshot)
     watched = Regions(snapshot).up_beside_another_region() | watched_at_gate(snapshot) | guarded
     seen = (snapshot.nodes if snapshot.aliases_lost_at else watched, done.jobs_as_of)
-    gate.update(done.fresh_nodes, snapshot.now, watched, seen, guarded, done.plan.unchecked)
+    # The next pass may free these for a job before it updates the gate.
+    changed = {each.node for each in done.plan.effects if isinstance(each, SetNodeState)}
+    gate.update(done.fresh_nodes, snapshot.now, watched | changed, seen, guarded, done.plan.unchecked)
