@@ -54,7 +54,7 @@ def plan(snapshot: Snapshot) -> Plan:
     )
     blockers = supply.blockers()
     blocked = {id: blocker for id, blocker in blockers.items() if blocker.delay is not Delay.BRIEF}
-    overflow = snapshot.waiting and OverflowPlanner(snapshot, supply, snapshot.waiting)
+    overflow = snapshot.waiting and OverflowPlanner(snapshot, supply, old_runs, snapshot.waiting)
     decided: list[Decision] = []
     steps: list[Callable[[], Iterable[Decision]]] = [
         one_region.take_back_jobs,
@@ -75,7 +75,7 @@ def plan(snapshot: Snapshot) -> Plan:
         lambda: features.set_active_features(snapshot),
         lambda: prompts.prompt_slurm(snapshot),
         lambda: LaunchPlanner(snapshot, supply).plan(taken_back.ids | budget_check.lacking_grants),
-        lambda: follow_assignments(snapshot),
+        lambda: follow_assignments(snapshot, old_runs),
         overflow.plan if overflow else tuple,
         lambda: outdated.drain_outdated(snapshot, supply, decided),
         lambda: aliases.requeue_jobs_without_aliases(snapshot),

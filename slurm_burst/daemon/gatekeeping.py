@@ -26,4 +26,5 @@ def _release_jobs(gate: Gatekeeper, engine: Engine, done: Pass) -> None:
     seen = (snapshot.nodes if snapshot.aliases_lost_at else watched, done.jobs_as_of)
     # The next pass may free these for a job before it updates the gate.
     changed = {each.node for each in done.plan.effects if isinstance(each, SetNodeState)}
+    changed.update(name for name, node in snapshot.nodes.items() if node.powered and node.out_of_service)
     gate.update(done.fresh_nodes, snapshot.now, watched | changed, seen, guarded, done.plan.unchecked)

@@ -215,7 +215,8 @@ class SlurmWriter:
 
         def remove(key: str, effect: effects.RemoveQueue) -> None:
             for waiting in client.waiting_jobs({effect.queue, *effect.job.partitions}, (), only=key).jobs:
-                if partitions.changed_for(waiting.job) == effect.queue:
+                is_same_run = waiting.job.restarts == effect.job.restarts
+                if is_same_run and partitions.changed_for(waiting.job) == effect.queue:
                     job = replace(waiting.job, array_task=effect.job.array_task)
                     client.set_partitions(job, *partitions.without_queue(waiting, effect.queue, effect.nodes))
                     reason = reasons.QUEUE_REMOVED(queue=effect.queue)

@@ -16,7 +16,7 @@ def claims(page):
 
 def test_each_promise_and_situation_has_a_named_test():
     promised = claims(MANUAL)
-    assert [int(claim.partition(".")[0]) for claim in promised if claim[0].isdigit()] == [*range(1, 10), 11]
+    assert [int(claim.partition(".")[0]) for claim in promised if claim[0].isdigit()] == [*range(1, 12)]
     assert [claim for claim, text in claims(TESTS).items() if "`test_" in text] == list(promised)
 
 

@@ -305,7 +305,7 @@ def test_a_job_whose_user_takes_the_queue_off_loses_the_excluded_nodes_too():
     job = sim.submit()
     sim.slurm.reserved = {"a1"}
     sim.advance(AFTER + BOOT + 10)
-    job.added, job.held = "", True
+    job.added, job.user_comment = "", "overflow=no"
     sim.advance(10)
     assert (job.excluded, job.comment) == ("", "")
 
@@ -319,6 +319,22 @@ def test_a_job_that_loses_its_instance_overflows_again_at_once_and_only_to_nodes
     sim.lose(job.machines[0], "reclaimed")
     sim.advance(BOOT + 40)
     assert (job.state, job.restarts, placed) == ("RUNNING", 1, [True])
+
+
+def test_a_job_that_loses_its_node_in_its_first_second_waits_for_that_instance_to_halt():
+    sim = Site()
+    sim.queue_seconds = 2
+    job = sim.submit(2)
+    while job.state != "RUNNING":
+        sim.advance(0.1)
+    sim.slurm.requeue_hold, old = 11, job.machines[1]
+    sim.lose(old, "shut down")
+    sim.clouds["east"].faults.add("outage")
+    sim.advance(20)
+    assert old.runs and job.eligible_at > sim.now + 30
+    sim.clouds["east"].faults.clear()
+    sim.advance(BOOT + 60)
+    assert (job.state, job.restarts) == ("RUNNING", 1)
 
 
 def test_waiting_jobs_make_a_stopped_resource_probe():

@@ -58,7 +58,7 @@ def plan_meanwhile(snapshot: Snapshot) -> Plan:
         lambda: features.set_active_features(snapshot),
         lambda: prompts.prompt_slurm(snapshot),
         lambda: _launch(snapshot),
-        lambda: follow_assignments(snapshot),
+        lambda: follow_assignments(snapshot, OldRuns(snapshot)),
         lambda: orphans.retire_orphans(snapshot),
         lambda: termination.terminate_retired(snapshot),
         lambda: groups.delete_empty_groups(snapshot),

@@ -17,10 +17,11 @@ from slurm_burst.core.events import (
     PoweredUpAhead,
     WaitingJobsJudged,
 )
+from slurm_burst.core.jobs.old_runs import OldRuns
 from slurm_burst.core.nodes.states import NodeState
 from slurm_burst.core.overflow import eligibility, partitions, prospects
 from slurm_burst.core.overflow.choosing import Chooser
-from slurm_burst.core.overflow.following import are_ready, has_its_nodes
+from slurm_burst.core.overflow.following import are_ready, has_its_nodes, may_lose_queue
 from slurm_burst.core.overflow.record import (
     Assignment,
     AssignmentState,
@@ -47,7 +48,8 @@ _UPDATES_PER_PASS = 100
 class OverflowPlanner:
     """One pass's decisions on the waiting jobs. It comes after the launches, which have the first claim."""
 
-    def __init__(self, snapshot: Snapshot, supply: Supply, read: WaitingJobs) -> None:
+    def __init__(self, snapshot: Snapshot, supply: Supply, old_runs: OldRuns, read: WaitingJobs) -> None:
+        self._old_runs = old_runs
         self._snapshot, self._read, self._old = snapshot, read, snapshot.state.overflow
         self._room = Room(snapshot, read)
         self.chooser = Chooser(snapshot, supply, read, self._room)
@@ -155,7 +157,10 @@ class OverflowPlanner:
         """With no nodes set aside, Slurm could give the job nodes that the cloud then refuses."""
         for job in _each_task(waiting):
             kept = self._kept.get(key_of(job))
-            if not (kept and kept[0].offered_at):
+            if kept and kept[0].offered_at:
+                continue
+            self.next_due = min(self.next_due, self._snapshot.now + 2)
+            if may_lose_queue(self._snapshot, self._old_runs, job):
                 yield RemoveQueue(job, queue, self._nodes_in(queue))
 
     def _assign(self, waiting: WaitingJob) -> Iterator[Decision]:

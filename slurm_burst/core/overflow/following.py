@@ -7,10 +7,12 @@ from functools import cache, partial
 from slurm_burst.core.decisions import Decision
 from slurm_burst.core.effects import RemoveQueue
 from slurm_burst.core.events import JobAssigned
+from slurm_burst.core.jobs.old_runs import OldRuns
 from slurm_burst.core.overflow import partitions
 from slurm_burst.core.overflow.record import Assignment, AssignmentState, key_of
 from slurm_burst.core.overflow.room import is_in_service, is_off, is_ready
 from slurm_burst.core.snapshot import Snapshot
+from slurm_burst.slurm.types import Job
 
 
 def has_its_nodes(snapshot: Snapshot, assignment: Assignment) -> bool:
@@ -31,7 +33,14 @@ def awaits_read(snapshot: Snapshot) -> bool:
     return any(each.state is AssignmentState.BOOTING and are_ready(snapshot, each) for each in assignments)
 
 
-def follow_assignments(snapshot: Snapshot) -> Iterator[Decision]:
+def may_lose_queue(snapshot: Snapshot, old_runs: OldRuns, job: Job) -> bool:
+    """Not while a requeued job's old run may go on. Its partitions tell where that run may have been."""
+    # The node that it has lost may have gone DOWN after the nodes were read.
+    is_too_new = job.id not in snapshot.state.jobs.requeues and job.submitted_at >= snapshot.now - 2
+    return not job.restarts or not (is_too_new or old_runs.may_run(job))
+
+
+def follow_assignments(snapshot: Snapshot, old_runs: OldRuns) -> Iterator[Decision]:
     """Takes the queue off each job whose nodes are gone, before Slurm can give them to it powered down."""
     assignments = snapshot.state.overflow.assignments
     nodes_in = cache(partial(partitions.nodes_in, nodes=snapshot.all_nodes.values()))
@@ -47,7 +56,7 @@ def follow_assignments(snapshot: Snapshot) -> Iterator[Decision]:
     for job in snapshot.jobs_at_hand:
         if (queue := partitions.added_queue(job)) and not job.holds_many_tasks:
             known = assignments.get(key_of(job))
-            if not known or known.job.restarts != job.restarts:
+            if (not known or known.job.restarts != job.restarts) and may_lose_queue(snapshot, old_runs, job):
                 yield RemoveQueue(job, queue, nodes_in(queue))
 
 
