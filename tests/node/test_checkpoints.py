@@ -295,6 +295,6 @@ def test_a_task_prolog_can_print_the_instances_file_to_give_each_task_its_variab
     prolog.chmod(0o755)
     with Cluster(TaskProlog=prolog) as slurm:
         slurm.start()
-        guest = new_node("aws", slurm, resolve_names=False)
+        guest = new_node("aws", slurm)
         shown = slurm.run("srun", "-w", guest.name, "printenv", "SLURM_BURST_INSTANCE_TYPE")
         assert shown.stdout == "c5.large\n"
