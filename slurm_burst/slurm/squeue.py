@@ -5,6 +5,7 @@ import secrets
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import pairwise
 
 from slurm_burst import hostlist
 from slurm_burst.slurm import parse
@@ -16,6 +17,8 @@ _FEW_JOBS = 20
 # scontrol takes no list of tasks with a step, and squeue cuts a long one short with dots.
 _PLAIN_TASKS = re.compile(r"[\d,-]+")
 _TASKS_PER_LIST = 5000
+# Slurm writes tasks as a range with a step only if there are more than this many.
+_FEWEST_STEPPED = 5
 
 
 def job_specifier(job: Job) -> str:
@@ -69,7 +72,7 @@ class Squeue:
                 listed.append(job)
                 continue
             rows = self._rows_of_job(("JobId", "ArrayTaskId"), job.id, "--array")
-            tasks = [task for id, task in rows if int(id) == job.id]
+            tasks = self._with_last_task(job.id, [task for id, task in rows if int(id) == job.id])
             for start in range(0, len(tasks), _TASKS_PER_LIST):
                 listed.append(replace(job, array_task=",".join(tasks[start : start + _TASKS_PER_LIST])))
         return listed
@@ -123,4 +126,22 @@ class Squeue:
                 jobs[int(row[0])] = parse.job(row)
         for first in folding:
             if first in jobs and tasks[first] and jobs[first].holds_many_tasks:
-                jobs[first] = replace(jobs[first], array_task=hostlist.fold(tasks[first]).strip("[]"))
+                waiting = hostlist.fold(self._with_last_task(first, tasks[first]))
+                jobs[first] = replace(jobs[first], array_task=waiting.strip("[]"))
+
+    def _with_last_task(self, array: int, tasks: list[str]) -> list[str]:
+        """squeue --array loses the last task of a range with a step, such as 99 of 1-99:2.
+
+        scontrol is therefore asked whether the task one step further belongs to the array's own record.
+        """
+        if len(tasks) < _FEWEST_STEPPED:
+            return tasks
+        step = int(tasks[1]) - int(tasks[0])
+        if step < 2 or any(int(after) - int(before) != step for before, after in pairwise(tasks)):
+            return tasks
+        last = str(int(tasks[-1]) + step)
+        with ignoring_error("not found"), ignoring_error("Invalid job id"):
+            shown = self._commands.run("scontrol", "-a", "show", "job", f"{array}_{last}")
+            if shown.startswith(f"JobId={array} "):
+                return [*tasks, last]
+        return tasks

@@ -45,6 +45,26 @@ def test_a_task_comes_with_the_rest_of_its_array(busy):
         assert sorted(job.array_task for job in jobs.values() if job.array_id == array) == ["1", "2", "3-9"]
 
 
+@pytest.mark.parametrize("held", [[], [1], [99]], ids=["none held", "first held", "last held"])
+def test_a_change_reaches_the_last_task_of_a_range_with_a_step(busy, held):
+    array = busy.sbatch("--array=1-99:2", "--begin=now+1day")
+    for task in held:
+        busy.run("scontrol", "hold", f"{array}_{task}")
+    busy.controller.exclude_nodes([busy.controller.job_with_relatives(array)[array]], "c2")
+    for task in (1, 3, 97, 99):
+        shown = busy.run("scontrol", "show", "job", f"{array}_{task}").stdout
+        assert ("ExcNodeList=c2" in shown) == (task not in held), task
+
+
+# The shorter arrays lose no task. The one a step past their end does not exist, or has its own record.
+@pytest.mark.parametrize(("last", "held"), [(99, 1), (11, 1), (11, 11)])
+def test_an_array_with_a_step_keeps_its_other_tasks_when_one_is_held(busy, last, held):
+    array = busy.sbatch(f"--array=1-{last}:2", "--begin=now+1day")
+    busy.run("scontrol", "hold", f"{array}_{held}")
+    others = [str(task) for task in range(1, last + 1, 2) if task != held]
+    assert busy.controller.jobs({"cloud"})[array].array_task == ",".join(others)
+
+
 def test_a_job_that_slurm_does_not_know_is_no_error(busy):
     assert busy.controller.job_with_relatives(900_000) == {}
 
