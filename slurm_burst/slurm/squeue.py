@@ -33,6 +33,16 @@ def job_specifier(job: Job) -> str:
     return str(job.id)
 
 
+def one_step_on(tasks: Sequence[int]) -> int:
+    """The task that would follow these if they are a range with a step, and otherwise 0.
+
+    squeue --array loses the last task of such a range, such as 99 of 1-99:2.
+    """
+    steps = {after - before for before, after in pairwise(tasks)}
+    has_step = len(tasks) >= _FEWEST_STEPPED and len(steps) == 1 and min(steps) > 1
+    return tasks[-1] + min(steps) if has_step else 0
+
+
 class Squeue:
     """The reads of jobs. `Controller` says what `jobs` and `job_with_relatives` return."""
 
@@ -130,18 +140,11 @@ class Squeue:
                 jobs[first] = replace(jobs[first], array_task=waiting.strip("[]"))
 
     def _with_last_task(self, array: int, tasks: list[str]) -> list[str]:
-        """squeue --array loses the last task of a range with a step, such as 99 of 1-99:2.
-
-        scontrol is therefore asked whether the task one step further belongs to the array's own record.
-        """
-        if len(tasks) < _FEWEST_STEPPED:
+        """With the task that squeue has lost, if scontrol shows it in the array's own record."""
+        if not (last := one_step_on(list(map(int, tasks)))):
             return tasks
-        step = int(tasks[1]) - int(tasks[0])
-        if step < 2 or any(int(after) - int(before) != step for before, after in pairwise(tasks)):
-            return tasks
-        last = str(int(tasks[-1]) + step)
         with ignoring_error("not found"), ignoring_error("Invalid job id"):
             shown = self._commands.run("scontrol", "-a", "show", "job", f"{array}_{last}")
             if shown.startswith(f"JobId={array} "):
-                return [*tasks, last]
+                return [*tasks, str(last)]
         return tasks

@@ -2,22 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import pairwise
 
 from slurm_burst.slurm.commands import Commands
+from slurm_burst.slurm.squeue import one_step_on
 from slurm_burst.slurm.waiting_details import read_details
 from slurm_burst.slurm.waiting_rows import Row, running_tasks
 
-# Slurm writes tasks as a range with a step only if there are more than this many.
-_FEWEST_STEPPED = 5
-
 
 def add_last_tasks(commands: Commands, rows: Sequence[Row]) -> None:
-    """squeue --array loses the last task of a range with a step, such as 99 of 1-99:2.
-
-    scontrol is therefore asked whether the task one step further belongs to the same record.
-    """
-    suspects = [(row, 2 * row.tasks[-1].start - row.tasks[-2].start) for row in rows if _has_step(row.tasks)]
+    """Adds the task that squeue has lost, if scontrol shows it in the same record."""
+    singles = (row for row in rows if all(len(span) == 1 for span in row.tasks))
+    suspects = [(row, task) for row in singles if (task := one_step_on([span.start for span in row.tasks]))]
     found = read_details(commands, [replace(row, tasks=[range(task, task + 1)]) for row, task in suspects])
     for row, task in suspects:
         if row.job.id in found:
@@ -44,9 +39,3 @@ def free_task_slots(commands: Commands, rows: Sequence[Row]) -> dict[int, int]:
         return {}
     running = running_tasks(commands, slots)
     return {array: max(limit - running[array], 0) for array, limit in slots.items()}
-
-
-def _has_step(tasks: Sequence[range]) -> bool:
-    if len(tasks) < _FEWEST_STEPPED or any(len(span) > 1 for span in tasks):
-        return False
-    return len({after.start - before.start for before, after in pairwise(tasks)}) == 1

@@ -134,9 +134,10 @@ def test_nodes_are_read_whether_powered_down_or_not(controller, cluster):
     (name,) = cluster.fresh_nodes(1)
     nodes = controller.nodes()
     assert len(nodes) == 201
-    assert replace(nodes[name], address="", hostname="") == Node(
+    assert replace(nodes[name], address="", hostname="", active_features=frozenset()) == Node(
         name, ASLEEP, features={"red", "round"}, partitions={"cloud", "secret"}, cpus=2, memory_mib=900
     )
+    assert nodes[name].active_features == {"red", "round"}
     assert {nodes[name].address, nodes[name].hostname} <= {"", name}
     assert nodes["local1"].powered
     assert (nodes["local1"].address, nodes["local1"].features) == ("127.0.0.1", set())
