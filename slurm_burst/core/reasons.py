@@ -99,7 +99,7 @@ PAUSED_FOR = Code(
     "paused-for",
     "launches for {scope} are paused ({note})",
     "scope note",
-    "an admin paused these launches: `slurm-burst unpause` ends that",
+    "an admin paused these launches: `slurm-burst unpause` with --queue or --cloud ends that",
 )
 _BROKEN_IMAGE = (
     "the image is broken or cannot reach Slurm: `slurm-burst test-node RESOURCE` shows where it stops"

@@ -53,7 +53,7 @@ class Labeller:
     def _tag_now(self, changes: Sequence[tagging.Change]) -> dict[str, Refusal]:
         instances = [instance for instance, _ in changes]
         # An earlier change that ended after this one would undo it.
-        self._follow_operations(instances)
+        self._follow_operations(instances, are_old=True)
         refusals = {each.id: _RUNNING for each in instances if each.id in self._unfinished}
         changes = [change for change in changes if change[0].id not in refusals]
         instances = [instance for instance, _ in changes]
@@ -93,13 +93,16 @@ class Labeller:
         self._unfinished[instance.id] = (time.monotonic(), operation["name"])
         return None
 
-    def _follow_operations(self, instances: Sequence[Instance]) -> dict[str, Refusal]:
-        """Forgets these instances' operations that have ended, and returns the refusals among them."""
+    def _follow_operations(self, instances: Sequence[Instance], are_old: bool = False) -> dict[str, Refusal]:
+        """Forgets these instances' operations that have ended, and returns the refusals among them.
+
+        An old one that is not listed has expired. A new one may not show yet.
+        """
         running = {self._unfinished[i.id][1]: i for i in instances if i.id in self._unfinished}
         operations = self._read("operations", _OPERATION_FIELDS, {key: i.zone for key, i in running.items()})
         refusals = {}
         for name, instance in running.items():
-            operation = operations.get(name)
+            operation = operations.get(name, {"status": "DONE"} if are_old else None)
             if isinstance(operation, dict) and operation["status"] == "DONE":
                 del self._unfinished[instance.id]
                 if refusal := _outcome(operation):

@@ -50,7 +50,7 @@ let_requests_through() {
 
 has_dependents() {
     squeue -aht PD -u "$(detail UserId | sed 's/(.*//')" -o '%E %j' |
-        grep -e ":${job%_*}\b" -e singleton | grep -qF -e ":${job%_*}" -e " $(detail JobName)"
+        grep -e ":${job%_*}[^0-9]" -e singleton | grep -qF -e ":${job%_*}" -e " $(detail JobName)"
 }
 
 send_signal() {
