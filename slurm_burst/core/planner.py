@@ -97,7 +97,7 @@ def plan(snapshot: Snapshot) -> Plan:
         committed=supply.budget.commitments(),
         errors=[each.error for each in decided if isinstance(each, PlanningError)],
         balances=supply.budget.balances(),
-        job_ends=supply.job_ends if snapshot.job_index and snapshot.config.checks_jobs else None,
+        job_ends=supply.placed_job_ends if snapshot.job_index and snapshot.config.checks_jobs else None,
         unchecked=budget_check.unchecked | capacity.kept_at_gate,
         wants_accounts=budget_check.wants_accounts or bool(overflow and overflow.chooser.wants_accounts),
         next_overflow=overflow.next_due if overflow else math.inf,

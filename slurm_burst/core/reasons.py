@@ -566,6 +566,9 @@ FITS_NO_RESOURCE = Code(
     advice="`sinfo -p QUEUE -o '%N %c %m %G %f'` shows the nodes; GPU nodes take only jobs that ask for GPUs",
 )
 TOO_FEW_FREE_NODES = Code("too-few-free-nodes", "{resource} has too few free nodes", "resource")
+KEPT_FOR_QUEUES_JOB = Code(
+    "kept-for-queues-job", "a job that was submitted to the queue waits for nodes of {resource}", "resource"
+)
 STARTS_SOON_ANYWAY = Code("starts-soon-anyway", "Slurm expects it to start before a cloud node could boot")
 OWN_NODES_UNKNOWN = Code(
     "own-nodes-unknown", "Slurm has yet to hear from the nodes of {partition}", "partition"

@@ -24,7 +24,8 @@ _KEPT_FOR = 5
 
 
 def partitions_read(config: Config) -> set[str]:
-    return {name for rule in config.overflow.values() for name in rule.partitions}
+    """The site's, and the queues themselves, whose own jobs come first."""
+    return {name for queue, rule in config.overflow.items() for name in (queue, *rule.partitions)}
 
 
 def _frees_a_job(decision: object) -> bool:

@@ -87,6 +87,7 @@ class _Rules:
             fewest_nodes=number(partition, "MinNodes"),
             # Most instances have one socket.
             exclusive=gives_whole_nodes(partition) or is_linear or "CR_SOCKET" in selection,
+            one_task_per_core="ONE_TASK_PER_CORE" in selection,
             limits=tuple(found),
         )
 

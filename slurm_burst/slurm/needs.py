@@ -92,7 +92,10 @@ class NeedsReader:
             tmp_disk=_mib(request.tmp_disk),
             exclusive=self._is_exclusive(request, partitions),
             licenses=_licenses(request.licenses) or (),
-            other_option=tie or self._other_option(request, details) or self._closed(partitions),
+            other_option=tie
+            or self._other_option(request, details)
+            or self._closed(partitions)
+            or _shrinks(memories, cpus_per_node),
         )
 
     def _memories(
@@ -152,6 +155,7 @@ class NeedsReader:
             "--ntasks-per-core": _count(request.tasks_per_core) and "ONE_TASK" not in self._selection,
             "--ntasks-per-socket": _count(request.tasks_per_socket),
             "--reboot": _count(request.reboot),
+            "--overcommit": _count(request.tasks) > max(_count(request.cpus), _count(request.max_nodes)),
         }
         return next((option for option, is_set in options.items() if is_set), "")
 
@@ -161,6 +165,13 @@ class NeedsReader:
             if (state := self._partitions.get(name, {}).get("State")) in ("DRAIN", "INACTIVE"):
                 return f"partition {name} in State={state}"
         return ""
+
+
+def _shrinks(memories: list[Memory], cpus: int) -> str:
+    """A job that relies on its partition's default could run out of memory with a queue's lower one."""
+    shown, *in_queues = (max(each.per_node, each.per_cpu * cpus) for each in memories)
+    is_lower = any(0 < each < shown for each in in_queues)
+    return "a default memory above the queue's (give it --mem)" if is_lower else ""
 
 
 @lru_cache(maxsize=1024)

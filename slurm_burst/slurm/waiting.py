@@ -74,6 +74,7 @@ class WaitingJobsClient:
             access=read_access(self._commands, settings, known, queues, rows),
             free_licenses=self._free_licenses() if any(each.needs.licenses for each in jobs) else {},
             free_task_slots=free_task_slots(self._commands, rows),
+            scheduling_interval=_scheduling_interval(settings),
             gpus_in_use=node_use.gpus_in_use(self._commands, queues) if queues and needs_gpus else {},
             reserved_from=node_use.reserved_from(self._commands) if queues else {},
         )
@@ -128,6 +129,13 @@ class WaitingJobsClient:
             for each in records
             if "LicenseName" in each
         }
+
+
+def _scheduling_interval(settings: Mapping[str, str]) -> float:
+    """A sched_interval of -1 leaves the jobs to the backfill scheduler."""
+    given = dict(re.findall(r"(\w+)=(-?\d+)", settings.get("SchedulerParameters", "")))
+    main, backfill = int(given.get("sched_interval", 60)), int(given.get("bf_interval", 30))
+    return max(main if main > 0 else backfill, 60)
 
 
 def _details_key(row: Row) -> _DetailsKey:

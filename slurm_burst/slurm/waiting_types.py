@@ -69,6 +69,7 @@ class Access:
     longest_time: float | None = None  # seconds; None is unlimited
     fewest_nodes: int = 0
     exclusive: bool = False  # each job gets whole nodes
+    one_task_per_core: bool = False
     limits: tuple[Limit, ...] = ()
 
 
@@ -81,6 +82,7 @@ class WaitingJobs:
     free_licenses: Mapping[str, int] = field(default_factory=dict)
     # By the id of an array that has a `%limit`, how many more of its tasks may run.
     free_task_slots: Mapping[int, int] = field(default_factory=dict)
+    scheduling_interval: float = 60  # the seconds within which Slurm tries every job
     # These two are by node. The first is read only if some job needs GPUs.
     gpus_in_use: Mapping[str, int] = field(default_factory=dict)
     reserved_from: Mapping[str, float] = field(default_factory=dict)  # the start of its first reservation

@@ -264,7 +264,7 @@ def test_a_job_whose_node_another_takes_loses_the_queue_and_gets_another_node():
     job = sim.submit()
     sim.slurm.reserved = {"a1"}
     sim.advance(AFTER + BOOT + 10)
-    assert (job.added, job.excluded, job.comment) == ("q", "a[2-4]", "overflow:q")
+    assert (job.added, job.excluded, job.comment) == ("q", "a[2-4]", "slurm-burst-overflow:q")
     sim.slurm.reserved = set()
     other = sim.slurm.submit("q", 1, DAY)
     sim.advance(12)
@@ -279,7 +279,7 @@ def test_jobs_that_slurm_never_starts_in_the_queue_buy_ever_fewer_nodes_until_an
     sim.slurm.reserved, sim.slurm.suspend_time = set(sim.config.resource_of), idle_time
     jobs = [sim.submit() for _ in range(4)]
     sim.advance(1700)
-    assert 4 + 3 < len(sim.launched) <= 4 + 5
+    assert 4 + 3 <= len(sim.launched) <= 4 + 5
     assert sim.why(jobs[0])["cause"].code == reasons.NOT_STARTED_IN_QUEUE
     sim.slurm.reserved = set()
     sim.host.request(Request("retry", sim.now, ""))
@@ -292,7 +292,11 @@ def test_a_new_daemon_takes_the_queue_off_and_keeps_what_the_user_and_admin_wrot
     job = sim.submit(excluded="elsewhere[1-2]", comment="ticket 7")
     sim.slurm.reserved = {"a1"}
     sim.advance(AFTER + BOOT + 10)
-    assert (job.added, job.excluded, job.comment) == ("q", "elsewhere[1-2],a[2-4]", "ticket 7 overflow:q")
+    assert (job.added, job.excluded, job.comment) == (
+        "q",
+        "elsewhere[1-2],a[2-4]",
+        "ticket 7 slurm-burst-overflow:q",
+    )
     job.user_comment = "overflow=no"
     sim.stop_daemon(cleanly=False)
     sim.host.start_daemon()

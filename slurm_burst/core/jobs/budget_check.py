@@ -54,7 +54,7 @@ class BudgetCheck:
                 if not any(snapshot.choices.rules_out(snapshot.pairs[name], job) for name in job.nodes):
                     check._judge(job)
         runs = {**snapshot.state.jobs.checked, **check._fit}
-        return list(check._fit), [JobsFitBudget(runs), JobEndsRead(supply.job_ends)]
+        return list(check._fit), [JobsFitBudget(runs), JobEndsRead(supply.placed_job_ends)]
 
     def plan(self) -> Iterator[Decision]:
         snapshot, known = self._snapshot, self._snapshot.state.jobs.checked
@@ -73,7 +73,7 @@ class BudgetCheck:
         yield from self._take_back_if_late([j for j in waiting if j.batch and j.id in self.lacking_grants])
         self.unchecked -= self._taken_back.ids
         if self._fit != known:
-            yield from (JobsFitBudget(self._fit), JobEndsRead(self._supply.job_ends))
+            yield from (JobsFitBudget(self._fit), JobEndsRead(self._supply.placed_job_ends))
 
     def _has_ended(self, id: int, restarts: int) -> bool:
         """Whether that run of the job is known to be over. A late read may be older than the run."""

@@ -11,7 +11,7 @@ from slurm_burst.core import reasons
 from slurm_burst.core.capacity.supply import Offer, Supply
 from slurm_burst.core.instances.pairing import NodeWithInstance
 from slurm_burst.core.money.budget import Commitment, needed_until
-from slurm_burst.core.money.commitments import ends_of, with_idle_nodes
+from slurm_burst.core.money.commitments import add_ends, ends_of, with_idle_nodes
 from slurm_burst.core.reason import Reason
 from slurm_burst.core.snapshot import Snapshot
 from slurm_burst.slurm.types import Job
@@ -75,7 +75,9 @@ class JobCosts:
             # A budget counts a node without an instance at its launch, by the source that it then gets.
             if pair.has_instance or commitment.grant is not None:
                 self._budget.commit(commitment)
-        self._note_ends(job, until)
+        ours = {pair.node.name: until[pair.node.name] for pair in pairs}
+        add_ends(self._supply.placed_job_ends, job.account, ours)
+        add_ends(self._supply.job_ends, job.account, ours)
         return None
 
     def commit_ahead(self, job: Job, prices: Mapping[str, float], launches: int = 0) -> Reason | None:
@@ -101,13 +103,8 @@ class JobCosts:
             return exceeded
         for commitment in added:
             self._budget.commit(commitment)
-        self._note_ends(job, until)
+        add_ends(self._supply.job_ends, job.account, until)
         return None
-
-    def _note_ends(self, job: Job, until: Mapping[str, float]) -> None:
-        for name in filter(self._snapshot.pairs.__contains__, until):
-            ends = self._supply.job_ends.setdefault(name, {})
-            ends[job.account] = max(until[name], ends.get(job.account, 0))
 
     def refusal(
         self, exceeded: Reason, job: Job, resources: Iterable[Resource], count: int, until: float

@@ -116,19 +116,23 @@ def ends_of(snapshot: Snapshot, job: Job) -> dict[str, float]:
     return {name: until + longest - boots.get(name, 0) for name in job.nodes}
 
 
-def job_ends(snapshot: Snapshot) -> JobEnds:
-    """For the jobs that have fitted, including those that overflow has set nodes aside for."""
-    ends = _ends_of_placed_jobs(snapshot)
+def with_assigned_jobs(snapshot: Snapshot, placed: JobEnds) -> JobEnds:
+    """A copy of the ends, with those of the waiting jobs that overflow has set nodes aside for."""
+    ends = {name: dict(by_account) for name, by_account in placed.items()}
     jobs = {id(job): job for jobs in snapshot.assigned_jobs.values() for job in jobs}
     for job in jobs.values() if snapshot.config.checks_jobs else ():
-        for name, end in ends_of(snapshot, job).items():
-            by_account = ends.setdefault(name, {})
-            by_account[job.account] = max(end, by_account.get(job.account, end))
+        add_ends(ends, job.account, ends_of(snapshot, job))
     return ends
 
 
-def _ends_of_placed_jobs(snapshot: Snapshot) -> JobEnds:
-    """Where the snapshot may lack some of the jobs, the last answer stands."""
+def add_ends(ends: JobEnds, account: str, by_node: Mapping[str, float]) -> None:
+    for name, end in by_node.items():
+        by_account = ends.setdefault(name, {})
+        by_account[account] = max(end, by_account.get(account, end))
+
+
+def job_ends(snapshot: Snapshot) -> JobEnds:
+    """For the jobs that have fitted. Where the snapshot may lack some of them, the last answer stands."""
     now, nodes = snapshot.now, snapshot.state.nodes
     known: JobEnds = {}
     if not snapshot.config.checks_jobs:

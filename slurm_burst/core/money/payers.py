@@ -24,6 +24,9 @@ def follow_instances(update: Update, event: events.NodesRead | events.JobEndsRea
     on_node: dict[str, set[str]] = {}
     for node, account in state.nodes.jobs_end:
         on_node.setdefault(node, set()).add(account)
+    for assignment in state.overflow.assignments.values():
+        for node in assignment.job.nodes:
+            on_node.setdefault(node, set()).add(assignment.job.account)
     for (id, account), lifetime in unbooked.items():
         if lifetime.end == math.inf and not _still_pays(update, records.get(id), account, on_node):
             unbooked[id, account] = lifetime._replace(end=now)

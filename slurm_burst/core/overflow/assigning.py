@@ -36,9 +36,9 @@ from slurm_burst.core.snapshot import Snapshot
 from slurm_burst.slurm.types import Job
 from slurm_burst.slurm.waiting_types import WaitingJob, WaitingJobs
 
-# Slurm tries a job within seconds of an update, and all jobs every sched_interval, which is 60 s by default.
-_TIME_TO_START = 75
-# Until then, a node may show as full because of the very job that was offered it.
+# Slurm tries the jobs at the front of its queue within seconds of an update, and the others now and then.
+_MARGIN = 15
+# For this long, a node may show as full because of the very job that was offered it.
 _SETTLE_TIME = 5
 _MOST_ASSIGNMENTS = 10_000
 # Each is a request to slurmctld, which the pass waits for. The next read brings the rest.
@@ -49,7 +49,7 @@ class OverflowPlanner:
     """One pass's decisions on the waiting jobs. It comes after the launches, which have the first claim."""
 
     def __init__(self, snapshot: Snapshot, supply: Supply, old_runs: OldRuns, read: WaitingJobs) -> None:
-        self._old_runs = old_runs
+        self._old_runs, self._budget = old_runs, supply.budget
         self._snapshot, self._read, self._old = snapshot, read, snapshot.state.overflow
         self._room = Room(snapshot, read)
         self.chooser = Chooser(snapshot, supply, read, self._room)
@@ -91,7 +91,8 @@ class OverflowPlanner:
             if waiting.job.array_id in records:
                 records[waiting.job.array_id].append(waiting)
         for key, old in self._old.assignments.items():
-            if old.state is not AssignmentState.LAPSED and not has_its_nodes(self._snapshot, old):
+            is_lost = old.state is not AssignmentState.LAPSED and not has_its_nodes(self._snapshot, old)
+            if is_lost or old.kind.queue not in self._snapshot.config.overflow:
                 self._ended.add(key)  # following.py deals with that
                 continue
             found = _find(records[old.job.array_id], old.job)
@@ -107,7 +108,7 @@ class OverflowPlanner:
         snapshot, key, queue = self._snapshot, key_of(old.job), old.kind.queue
         waited = snapshot.waiting_read_at - old.offered_at if old.offered_at else 0.0
         is_in_use = any(snapshot.nodes[name].busy for name in old.job.nodes if name in snapshot.nodes)
-        if self._has_changed(old, waiting):
+        if self._has_changed(old, waiting) or self._budget.bars(old.job.account):
             pass
         elif old.state is AssignmentState.LAPSED or eligibility.objection(
             snapshot.config, self._read, waiting, queue
@@ -120,7 +121,7 @@ class OverflowPlanner:
         elif not all(self._room.has_room(snapshot.pairs[name], old.job, old.share) for name in old.job.nodes):
             if not is_in_use:
                 yield self._failure(old, waiting)
-        elif waited < _TIME_TO_START:
+        elif waited < self._read.scheduling_interval + _MARGIN:
             return self._keep_as_it_is(old, waiting)
         else:
             yield self._failure(old, waiting, was_sharing=is_in_use)

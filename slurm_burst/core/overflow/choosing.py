@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
 
 from slurm_burst.backends.source import Source
 from slurm_burst.backends.types import Place
@@ -14,7 +15,8 @@ from slurm_burst.core.launches.allowed import allowed_sources
 from slurm_burst.core.money.budget import Commitment, needed_until
 from slurm_burst.core.overflow.allowance import Allowance
 from slurm_burst.core.overflow.fitting import fit
-from slurm_burst.core.overflow.record import Assignment, JobKind, Share, submitter_of
+from slurm_burst.core.overflow.partitions import changed_for
+from slurm_burst.core.overflow.record import Assignment, JobKind, Share, kind_of, submitter_of
 from slurm_burst.core.overflow.room import Room, is_off
 from slurm_burst.core.reason import Reason
 from slurm_burst.core.snapshot import Snapshot
@@ -27,7 +29,7 @@ _Choice = tuple[Sequence[NodeWithInstance], float]
 
 
 def sizes_in(
-    snapshot: Snapshot, read: WaitingJobs, job: Job, kind: JobKind
+    snapshot: Snapshot, read: WaitingJobs, job: Job, kind: JobKind, gpus_for_any: bool = False
 ) -> list[tuple[Resource, int, Share]]:
     """The queue's resources that could hold the job, each with the number of nodes and the share of each."""
     access, setback = read.access[kind.submitter, kind.queue], snapshot.state.overflow.setbacks.get(kind)
@@ -40,7 +42,8 @@ def sizes_in(
             continue
         # GPUs are too costly to buy for a job that has not asked for them.
         if (
-            not node.gpus
+            gpus_for_any
+            or not node.gpus
             or kind.needs.gpus
             or kind.needs.gpus_per_node
             or resource.name in names_in(job.constraint)
@@ -64,7 +67,8 @@ class Chooser:
         if barred := self._barred_by_grants(job, kind.queue):
             return barred
         sizes = sizes_in(self._snapshot, self._read, job, kind)
-        causes: list[Reason] = []
+        causes = [reasons.KEPT_FOR_QUEUES_JOB(resource=r.id) for r, *_ in sizes if r.id in self._awaited]
+        sizes = [size for size in sizes if size[0].id not in self._awaited]
         for choices in (self._nodes_that_are_on, self._nodes_to_power_up):
             for resource, count, share in sizes:
                 for choice in choices(resource, job, kind, count, share):
@@ -79,7 +83,7 @@ class Chooser:
     def move_to_ready_node(self, old: Assignment) -> Assignment | None:
         """Gives a node that has come free to a one-node job that waits for a boot."""
         resource = self._snapshot.config.resource_of[old.job.nodes[0]]
-        pair = self._room.one_node(resource, old.kind, old.job, old.share, ready=True)
+        pair = self._room.one_node(resource, old.job, old.share, ready=True)
         if not pair:
             return None
         new = replace(old, job=replace(old.job, nodes=(pair.node.name,)))
@@ -100,6 +104,19 @@ class Chooser:
                     Commitment(pair.resource.queue, price, budget.end_of(pair.resource, name, until))
                 )
 
+    @cached_property
+    def _awaited(self) -> set[str]:
+        """The resources whose free nodes Slurm keeps for a job that was submitted to their queue."""
+        return {
+            resource.id
+            for waiting in self._read.jobs
+            if waiting.job.reason == "Resources" and not changed_for(waiting.job)
+            for queue in self._snapshot.config.overflow.keys() & waiting.job.partitions
+            for resource, *_ in sizes_in(
+                self._snapshot, self._read, waiting.job, kind_of(waiting, queue), gpus_for_any=True
+            )
+        }
+
     def _barred_by_grants(self, job: Job, queue: str) -> Reason | None:
         snapshot, budget = self._snapshot, self._supply.budget
         if snapshot.config.accounts is None:
@@ -119,7 +136,7 @@ class Chooser:
             yield from ((pairs[:count], 0.0) for pairs in regions if len(pairs) >= count)
             return
         for ready in (True, False):
-            if pair := self._room.one_node(resource, kind, job, share, ready):
+            if pair := self._room.one_node(resource, job, share, ready):
                 yield [pair], 0.0
 
     def _nodes_to_power_up(
@@ -164,7 +181,8 @@ class Chooser:
         self._prices |= prices
         self.allowance.take(new)
         room.take(new)
-        room.switch_on(self._snapshot.config.resource_of[names[0]], off)
+        for pair in off:
+            room.open(pair)
         self.to_power_up += (pair.node.name for pair in off)
         return new
 

@@ -45,13 +45,13 @@ def follow_assignments(snapshot: Snapshot, old_runs: OldRuns) -> Iterator[Decisi
     assignments = snapshot.state.overflow.assignments
     nodes_in = cache(partial(partitions.nodes_in, nodes=snapshot.all_nodes.values()))
     for key, old in assignments.items():
-        if old.state is AssignmentState.LAPSED or has_its_nodes(snapshot, old):
+        has_rule = old.kind.queue in snapshot.config.overflow
+        if has_rule and (old.state is AssignmentState.LAPSED or has_its_nodes(snapshot, old)):
             continue
         if old.offered_at:
             yield RemoveQueue(old.job, old.kind.queue, nodes_in(old.kind.queue))
-        yield JobAssigned(
-            key, replace(old, state=AssignmentState.LAPSED) if _has_wasted_a_boot(snapshot, old) else None
-        )
+        has_lapsed = has_rule and _has_wasted_a_boot(snapshot, old)
+        yield JobAssigned(key, replace(old, state=AssignmentState.LAPSED) if has_lapsed else None)
     # A job that is requeued has the queue again. It must lose that before its requeue hold ends.
     for job in snapshot.jobs_at_hand:
         if (queue := partitions.added_queue(job)) and not job.holds_many_tasks:
@@ -63,7 +63,7 @@ def follow_assignments(snapshot: Snapshot, old_runs: OldRuns) -> Iterator[Decisi
 def _has_wasted_a_boot(snapshot: Snapshot, assignment: Assignment) -> bool:
     """Whether a node that was up for the job is lost. That must not repeat without a back-off."""
     pairs = (snapshot.pairs[name] for name in assignment.job.nodes if name in snapshot.pairs)
-    return any(
+    return bool(assignment.offered_at) or any(
         ("POWERING_DOWN" in pair.node.state and not pair.node.out_of_service)
         or (
             pair.node.name in snapshot.state.overflow.powered_up and pair.record and pair.record.registered_at

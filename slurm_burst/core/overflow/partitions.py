@@ -1,7 +1,7 @@
 """Adds a queue to a job's partitions, and takes it off again.
 
 The job's ExcNodeList gets the queue's other nodes, so that Slurm can give it only nodes that are up. Its
-AdminComment gets `overflow:QUEUE`, by which any daemon knows that the queue was not its user's choice.
+AdminComment gets `slurm-burst-overflow:QUEUE`, so any daemon knows that the queue was not its user's choice.
 """
 
 import re
@@ -12,7 +12,7 @@ from slurm_burst import hostlist
 from slurm_burst.slurm.types import OURS, Job, Node
 from slurm_burst.slurm.waiting_types import WaitingJob
 
-_MARK = re.compile(r" ?\boverflow:(\S+)")
+_MARK = re.compile(r" ?slurm-burst-overflow:(\S+)")
 
 
 class JobUpdate(NamedTuple):
@@ -53,7 +53,7 @@ def with_queue(waiting: WaitingJob, queue: str, other_nodes: str) -> JobUpdate:
         filter(None, (waiting.excluded_nodes.removesuffix(other_nodes).rstrip(","), other_nodes))
     )
     # A job in several partitions may need another time limit in each.
-    own, comment = waiting.job.partitions, f"{kept} overflow:{queue}".strip()
+    own, comment = waiting.job.partitions, f"{kept} slurm-burst-overflow:{queue}".strip()
     return JobUpdate((*own, queue), excluded, comment, fix_time_limit=len(own) == 1)
 
 

@@ -1,8 +1,10 @@
 """What is free on our nodes, once the shares of the assigned jobs are taken off."""
 
 from collections import defaultdict, deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from functools import cached_property
+from operator import add, le, sub
+from typing import NamedTuple
 
 from slurm_burst.backends.types import Place
 from slurm_burst.config.model import Resource
@@ -11,13 +13,24 @@ from slurm_burst.core.launches.allowed import allowed_sources, may_run_on
 from slurm_burst.core.launches.record import Launch
 from slurm_burst.core.nodes.states import NodeState
 from slurm_burst.core.overflow.fitting import whole
-from slurm_burst.core.overflow.record import Assignment, JobKind, Share
+from slurm_burst.core.overflow.record import Assignment, Share
 from slurm_burst.core.snapshot import Snapshot
 from slurm_burst.slurm.types import Job
 from slurm_burst.slurm.waiting_types import WaitingJobs
 
 _TAKES_NO_JOB = ("MAINTENANCE", "RESERVED", "POWER_DOWN", "POWERING_DOWN", "INVALID_REG")
 _WORKING = (InstanceState.BOOTING, InstanceState.SERVING)
+
+
+class _Search(NamedTuple):
+    """What a one-node job looks for. Many jobs look for the same."""
+
+    resource: str
+    ready: bool
+    share: Share
+    constraint: str
+    can_be_requeued: bool
+    time_limit: float | None
 
 
 def is_in_service(pair: NodeWithInstance) -> bool:
@@ -43,46 +56,50 @@ class Room:
     def __init__(self, snapshot: Snapshot, read: WaitingJobs) -> None:
         self._snapshot, self._read = snapshot, read
         self._assigned: dict[str, list[Assignment]] = defaultdict(list)
-        self._switched_on: dict[str, list[NodeWithInstance]] = defaultdict(list)  # by resource, in this pass
-        # By resource, kind of job and readiness, the nodes that were not yet found too full.
-        self._candidates: dict[tuple[str, JobKind, bool], deque[NodeWithInstance]] = {}
+        self._free: dict[str, Share] = {}  # by node
+        # By resource and readiness, the nodes that are on and have a CPU free, by name.
+        self._open: dict[tuple[str, bool], dict[str, NodeWithInstance]] = {}
+        # By all that decides whether a node suits a job, those of them that were not yet found wanting.
+        self._candidates: dict[_Search, deque[NodeWithInstance]] = {}
         self._unused: dict[str, deque[NodeWithInstance]] = {}
 
     def take(self, assignment: Assignment) -> None:
-        for name in assignment.job.nodes:
+        for pair in map(self._snapshot.pairs.__getitem__, assignment.job.nodes):
+            name = pair.node.name
             self._assigned[name].append(assignment)
+            self._free[name] = Share(*map(sub, self._free_on(pair), assignment.share))
+            if pair.resource and self._free[name].cpus <= 0:
+                self._open_nodes(pair.resource, is_ready(pair)).pop(name, None)
 
     def give_back(self, assignment: Assignment) -> None:
-        for name in assignment.job.nodes:
-            self._assigned[name].remove(assignment)
-        self._candidates = {key: nodes for key, nodes in self._candidates.items() if key[2]}
+        for pair in map(self._snapshot.pairs.__getitem__, assignment.job.nodes):
+            self._assigned[pair.node.name].remove(assignment)
+            self._free[pair.node.name] = Share(*map(add, self._free_on(pair), assignment.share))
+            self.open(pair)
 
-    def switch_on(self, resource: Resource, pairs: Sequence[NodeWithInstance]) -> None:
-        self._switched_on[resource.id] += pairs
-        for (id, _, ready), nodes in self._candidates.items():
-            nodes += pairs if id == resource.id and not ready else ()
+    def open(self, pair: NodeWithInstance) -> None:
+        """Offers what is left of a node that is about to be powered up, or that has got room again."""
+        if pair.resource and self._free_on(pair).cpus > 0:
+            self._open_nodes(pair.resource, is_ready(pair))[pair.node.name] = pair
+            for search, nodes in self._candidates.items():
+                if (search.resource, search.ready) == (pair.resource.id, is_ready(pair)):
+                    nodes.append(pair)
 
     def is_assigned(self, name: str) -> bool:
         return bool(self._assigned.get(name))
 
     def has_room(self, pair: NodeWithInstance, job: Job, share: Share) -> bool:
-        node = pair.node
-        gpus = self._read.gpus_in_use.get(node.name, node.gpus) if node.busy else 0
-        used = [
-            Share(node.allocated_cpus, node.allocated_memory_mib, gpus),
-            *(each.share for each in self._assigned.get(node.name, ())),
-            share,
-        ]
-        has_space = all(sum(parts) <= limit for limit, *parts in zip(whole(node), *used, strict=True))
-        return has_space and self._suits(pair, job)
+        return all(map(le, share, self._free_on(pair))) and self._suits(pair, job)
 
-    def one_node(
-        self, resource: Resource, kind: JobKind, job: Job, share: Share, ready: bool
-    ) -> NodeWithInstance | None:
+    def one_node(self, resource: Resource, job: Job, share: Share, ready: bool) -> NodeWithInstance | None:
         """A node with room for the share, among those that are ready or else those that are booting."""
-        if (key := (resource.id, kind, ready)) not in self._candidates:
-            self._candidates[key] = deque(pair for pair in self._on(resource) if is_ready(pair) == ready)
-        nodes = self._candidates[key]
+        if not (open_nodes := self._open_nodes(resource, ready)):
+            return None
+        time_limit = job.time_limit if self._read.reserved_from else None
+        search = _Search(resource.id, ready, share, job.constraint, job.batch and job.requeue, time_limit)
+        if search not in self._candidates:
+            self._candidates[search] = deque(open_nodes.values())
+        nodes = self._candidates[search]
         while nodes and not self.has_room(nodes[0], job, share):
             nodes.popleft()
         return nodes[0] if nodes else None
@@ -90,9 +107,10 @@ class Room:
     def free_by_region(self, resource: Resource, job: Job) -> dict[Place, list[NodeWithInstance]]:
         """The nodes that have an instance and no job, with the ready ones first."""
         found = defaultdict(list)
-        for pair in sorted(self._on(resource), key=is_ready, reverse=True):
-            if pair.instance and self.has_room(pair, job, whole(pair.node)):
-                found[pair.instance.location.place].append(pair)
+        for ready in (True, False):
+            for pair in self._open_nodes(resource, ready).values():
+                if pair.instance and self.has_room(pair, job, whole(pair.node)):
+                    found[pair.instance.location.place].append(pair)
         return found
 
     def off(self, resource: Resource, job: Job, count: int) -> list[NodeWithInstance]:
@@ -121,13 +139,19 @@ class Room:
         pairs = map(self._snapshot.pairs.get, resource.node_names)
         return (pair for pair in pairs if pair and is_in_service(pair))
 
-    def _on(self, resource: Resource) -> list[NodeWithInstance]:
-        return [*self._already_on[resource.id], *self._switched_on[resource.id]]
+    def _open_nodes(self, resource: Resource, ready: bool) -> dict[str, NodeWithInstance]:
+        if (resource.id, ready) not in self._open:
+            on = (pair for pair in self._pairs_of(resource) if not is_off(pair) and is_ready(pair) == ready)
+            self._open[resource.id, ready] = {p.node.name: p for p in on if self._free_on(p).cpus > 0}
+        return self._open[resource.id, ready]
 
-    @cached_property
-    def _already_on(self) -> dict[str, list[NodeWithInstance]]:
-        resources = self._snapshot.config.resources.items()
-        return {id: [pair for pair in self._pairs_of(each) if not is_off(pair)] for id, each in resources}
+    def _free_on(self, pair: NodeWithInstance) -> Share:
+        node = pair.node
+        if node.name not in self._free:
+            gpus = self._read.gpus_in_use.get(node.name, node.gpus) if node.busy else 0
+            used = Share(node.allocated_cpus, node.allocated_memory_mib, gpus)
+            self._free[node.name] = Share(*map(sub, whole(node), used))
+        return self._free[node.name]
 
     def _suits(self, pair: NodeWithInstance, job: Job) -> bool:
         resource, name = pair.resource, pair.node.name

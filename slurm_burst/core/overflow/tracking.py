@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from slurm_burst.backoff import doubled
 from slurm_burst.core import events
+from slurm_burst.core.money.budget import limits_of
 from slurm_burst.core.overflow.prospects import unknown_partitions
 from slurm_burst.core.overflow.record import AssignmentState, Setback
 from slurm_burst.core.update import Update
@@ -26,6 +27,9 @@ def note_assignment(update: Update, event: events.JobAssigned) -> None:
     if new:
         assert new.state in _TRANSITIONS[old.state if old else None], f"{event.key}: {old} to {new.state}"
         assignments[event.key] = new
+        # Its job may come and go between two passes, so from now on the node ends as any idle one does.
+        for name in new.job.nodes if new.offered_at else ():
+            update.state.overflow.powered_up.pop(name, None)
 
 
 def note_failure(update: Update, event: events.OverflowFailed) -> None:
@@ -77,6 +81,13 @@ def note_boot(update: Update, event: events.InstanceRegistered) -> None:
 def retry_now(update: Update, event: events.RetryOrdered) -> None:
     overflow, queues = update.state.overflow, {id.partition("/")[0] for id in event.resources}
     overflow.setbacks = {kind: each for kind, each in overflow.setbacks.items() if kind.queue not in queues}
+
+
+def note_new_limits(update: Update, event: events.ConfigLoaded) -> None:
+    """The jobs that have yet to get their queue must fit afresh. Those that do get the same nodes again."""
+    config, earlier, overflow = update.config, event.earlier, update.state.overflow
+    if limits_of(config) != limits_of(earlier) or config.accounts != earlier.accounts:
+        overflow.assignments = {key: each for key, each in overflow.assignments.items() if each.offered_at}
 
 
 def forget_all(update: Update, event: events.TookCharge) -> None:
