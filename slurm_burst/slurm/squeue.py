@@ -5,6 +5,7 @@ import secrets
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import pairwise
 
 from slurm_burst import hostlist
 from slurm_burst.slurm import parse
@@ -16,6 +17,8 @@ _FEW_JOBS = 20
 # scontrol takes no list of tasks with a step, and squeue cuts a long one short with dots.
 _PLAIN_TASKS = re.compile(r"[\d,-]+")
 _TASKS_PER_LIST = 5000
+# Slurm writes tasks as a range with a step only if there are more than this many.
+_FEWEST_STEPPED = 5
 
 
 def job_specifier(job: Job) -> str:
@@ -28,6 +31,16 @@ def job_specifier(job: Job) -> str:
     if _PLAIN_TASKS.fullmatch(job.array_task):
         return f"{job.array_id}_[{job.array_task}]"
     return str(job.id)
+
+
+def one_step_on(tasks: Sequence[int]) -> int:
+    """The task that would follow these if they are a range with a step, and otherwise 0.
+
+    squeue --array loses the last task of such a range, such as 99 of 1-99:2.
+    """
+    steps = {after - before for before, after in pairwise(tasks)}
+    has_step = len(tasks) >= _FEWEST_STEPPED and len(steps) == 1 and min(steps) > 1
+    return tasks[-1] + min(steps) if has_step else 0
 
 
 class Squeue:
@@ -69,7 +82,7 @@ class Squeue:
                 listed.append(job)
                 continue
             rows = self._rows_of_job(("JobId", "ArrayTaskId"), job.id, "--array")
-            tasks = [task for id, task in rows if int(id) == job.id]
+            tasks = self._with_last_task(job.id, [task for id, task in rows if int(id) == job.id])
             for start in range(0, len(tasks), _TASKS_PER_LIST):
                 listed.append(replace(job, array_task=",".join(tasks[start : start + _TASKS_PER_LIST])))
         return listed
@@ -123,4 +136,15 @@ class Squeue:
                 jobs[int(row[0])] = parse.job(row)
         for first in folding:
             if first in jobs and tasks[first] and jobs[first].holds_many_tasks:
-                jobs[first] = replace(jobs[first], array_task=hostlist.fold(tasks[first]).strip("[]"))
+                waiting = hostlist.fold(self._with_last_task(first, tasks[first]))
+                jobs[first] = replace(jobs[first], array_task=waiting.strip("[]"))
+
+    def _with_last_task(self, array: int, tasks: list[str]) -> list[str]:
+        """With the task that squeue has lost, if scontrol shows it in the array's own record."""
+        if not (last := one_step_on(list(map(int, tasks)))):
+            return tasks
+        with ignoring_error("not found"), ignoring_error("Invalid job id"):
+            shown = self._commands.run("scontrol", "-a", "show", "job", f"{array}_{last}")
+            if shown.startswith(f"JobId={array} "):
+                return [*tasks, str(last)]
+        return tasks
