@@ -39,6 +39,7 @@ class Snapshot:
     review_jobs: bool = False  # this pass also tends the jobs that no node asks about
     aliases_lost_at: float = 0.0  # when slurmctld forgot its jobs' node addresses, until that is mended
     at_gate: Sequence[Sequence[str]] = ()  # the nodes of each job that waits at the gate
+    has_gate: bool = False  # slurmctld runs it. `conf` leaves it out at a site with a prolog of its own.
     reconfigured: bool = False  # slurmctld has read its config since the last review of a long queue
     # The jobs that may overflow, in the one pass that follows each read of them.
     waiting: WaitingJobs | None = None
@@ -169,7 +170,7 @@ class Snapshot:
 
     @cached_property
     def choices(self) -> Choices:
-        return Choices(self.config, self.state, self.job_index)
+        return Choices(self.now, self.config, self.state, self.pairs, self.job_index)
 
     @cached_property
     def powering_up(self) -> list[NodeWithInstance]:

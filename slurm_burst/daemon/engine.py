@@ -28,6 +28,7 @@ from slurm_burst.daemon.problems import internal_error
 from slurm_burst.daemon.quick_check import QuickCheck
 from slurm_burst.daemon.reviews import Reviews
 from slurm_burst.errors import BurstError
+from slurm_burst.gate.script import runs_gate
 from slurm_burst.journal import controllers
 from slurm_burst.journal.migrations import JournalError
 from slurm_burst.journal.shared import SharedError
@@ -251,6 +252,7 @@ class Engine:
             review_jobs=is_review,
             aliases_lost_at=self._aliases_lost_at(nodes),
             at_gate=self.at_gate(),
+            has_gate=runs_gate(context.ports.slurm.settings()),
             reconfigured=reconfigured,
         )
 

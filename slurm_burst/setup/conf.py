@@ -10,11 +10,12 @@ from slurm_burst.backends.interface import Finding
 from slurm_burst.config.locate import CONFIG_NAME, find_slurm_conf
 from slurm_burst.config.model import Config
 from slurm_burst.files import write_atomically
+from slurm_burst.gate.script import GATE_NAME
 from slurm_burst.gate.script import render as render_gate
 from slurm_burst.setup import include
 from slurm_burst.setup.config_file import ConfigFile, key_of
 from slurm_burst.setup.findings import Level, any_error, at, warning
-from slurm_burst.setup.installation import GATE_NAME, same_file, slurm_release
+from slurm_burst.setup.installation import same_file, slurm_release
 from slurm_burst.setup.settings import defaults, features, gres, power, references
 from slurm_burst.setup.settings.cluster import Cluster
 from slurm_burst.setup.settings.nodes import clashes

@@ -18,7 +18,6 @@ HOOKS = {
     "SuspendProgram": ("slurm-burst-suspend", "suspend"),
     "ResumeFailProgram": ("slurm-burst-resume-fail", "resume_fail"),
 }
-GATE_NAME = "slurm-burst-gate"
 
 
 def program(name: str) -> Path:

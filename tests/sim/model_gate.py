@@ -11,6 +11,7 @@ class ModelGate:
         # Each holds runs, as a job's id and restarts.
         self._arrived, self._released, self._let_by = set(), set(), set()
         simulation.slurm.gate, simulation.on_daemon_start = self._has_returned, self._attach
+        simulation.slurm.prologs = {"PrologSlurmctld": "/etc/slurm/slurm-burst-gate"}
         for host in simulation.hosts:
             if host.engine:
                 self._attach(host)

@@ -66,6 +66,7 @@ class ModelJob:
     excluded: str = ""
     suits: str = ""  # the first letter of the nodes that its --constraint allows
     constraint: str = ""
+    required: str = ""  # its --nodelist
     batch: bool = True
     bad_constraints: bool = False  # too few of its partition's nodes are left to it
     machines: tuple = ()  # that its latest run started on
@@ -102,6 +103,7 @@ class ModelSlurm:
         self.fails_over_dead_nodes = False  # as an MPI job does, which exits with an error
         self.on_hook = lambda kind, names: None
         self.gate = lambda job: True  # whether its PrologSlurmctld has returned
+        self.prologs = {}  # the settings that name them
         self.on_start = lambda job: None
 
     # Users, admins and nodes.
@@ -141,7 +143,7 @@ class ModelSlurm:
     # The Controller interface.
 
     def settings(self):
-        return {"SlurmdPort": "6818"}
+        return {"SlurmdPort": "6818", **self.prologs}
 
     def aliases_lost_at(self):
         return 0.0 if self.modern else self.restarted_at
@@ -181,6 +183,7 @@ class ModelSlurm:
                 ),
                 batch=job.batch,
                 constraint=job.constraint,
+                required_nodes=job.required,
                 requeue=job.requeue,
                 restarts=job.restarts,
                 account=job.account,
@@ -305,8 +308,10 @@ class ModelSlurm:
                 and not self._completing(node)
                 and sum(other.cpus for other in node.jobs) + job.cpus <= CPUS
             ]
-            if len(free) >= job.size:
-                chosen = sorted(free, key=lambda node: "POWERED_DOWN" in node.flags)[: job.size]
+            named = [self.node[name] for name in hostlist.expand(job.required)]
+            if len(free) >= job.size and all(node in free for node in named):
+                free.sort(key=lambda node: (node not in named, "POWERED_DOWN" in node.flags))
+                chosen = free[: job.size]
                 job.state, job.nodes, job.started_at = "CONFIGURING", tuple(n.name for n in chosen), now
                 job.last_size = job.size
                 for node in chosen:

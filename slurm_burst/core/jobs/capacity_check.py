@@ -31,6 +31,7 @@ class CapacityCheck:
         self.prospects = Prospects(snapshot, supply)
         self.kept_at_gate: set[int] = set()  # also those that go back, in case Slurm refuses that
         self._drained: set[str] = set()
+        self._room_made_for: set[object] = set()  # thousands of jobs may want the same
 
     def plan(self) -> Iterator[Decision]:
         snapshot = self._snapshot
@@ -118,19 +119,32 @@ class CapacityCheck:
 
     def _make_room_if_stuck(self, job: Job) -> Iterator[Decision]:
         """Other jobs could keep the nodes on the wrong instances for ever."""
-        if (job.state == "PENDING" and job.reason == "BadConstraints") or (
-            not job.batch and lacks_only_nodes(job) and not self.prospects.of(job).has_enough(job.node_count)
-        ):
+        if job.state == "PENDING" and job.reason == "BadConstraints":
             yield from self._make_room(job, job.node_count)
+        elif lacks_only_nodes(job):
+            prospect = self.prospects.of(job)
+            # Slurm counts on drained nodes, so it does not give a batch job that reason while they would do.
+            if (not job.batch or prospect.admin_drained) and not prospect.has_enough(job.node_count):
+                yield from self._make_room(job, job.node_count)
 
     def _make_room(self, job: Job, count: int) -> Iterator[Decision]:
-        """Drains nodes until each resource has `count` that could serve the job, the least busy first."""
+        """Drains nodes until each resource has `count` that could serve the job, the least busy first.
+
+        A node that the job names is drained however many others there are.
+        """
+        wish = (job.partitions, self._choices.wishes_of(job), count)
+        if wish in self._room_made_for:
+            return
+        self._room_made_for.add(wish)
         prospect = self.prospects.of(job)
         if prospect.shortage:
             return  # a working instance would go for one that cannot be had
         for id, pairs in by_resource(prospect.ruled_out).items():
             pairs = sorted(filter(_can_be_replaced, pairs), key=lambda pair: pair.node.allocated_cpus)
-            yield from self._drain(pairs[: max(0, count - prospect.usable[id])])
+            named = [pair for pair in pairs if pair.node.name in prospect.required]
+            others = [pair for pair in pairs if pair.node.name not in prospect.required]
+            lacking = count - max(prospect.usable[id] + len(named), len(prospect.required))
+            yield from self._drain(named + others[: max(0, lacking)])
 
     def _drain(self, pairs: Iterable[NodeWithInstance]) -> Iterator[Decision]:
         reason = reasons.OTHER_CAPACITY_WANTED()

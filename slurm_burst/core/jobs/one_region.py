@@ -24,6 +24,7 @@ class OneRegion:
 
     def __init__(self, snapshot: Snapshot, taken_back: TakenBack) -> None:
         self._snapshot, self._regions, self._taken_back = snapshot, Regions(snapshot), taken_back
+        self._hostlists: dict[object, str] = {}  # thousands of jobs may share one
 
     def take_back_jobs(self) -> Iterator[Decision]:
         snapshot = self._snapshot
@@ -59,6 +60,12 @@ class OneRegion:
         """The hostlist of the costly nodes, and of other regions' nodes where the job could span two."""
         if not (region or costly):
             return ""
+        key = (job.partitions, region, frozenset(costly))
+        if key not in self._hostlists:
+            self._hostlists[key] = self._fold_excluded(job, region, costly)
+        return self._hostlists[key]
+
+    def _fold_excluded(self, job: Job, region: str, costly: Set[str]) -> str:
         nodes, regions = self._in_partitions(job), self._regions
         partitions = job.partitions if region else ()
         mixed = {p for p in partitions if regions.are_apart(n.name for n in nodes if p in n.partitions)}

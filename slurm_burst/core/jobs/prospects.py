@@ -3,12 +3,14 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from slurm_burst.backends.source import Source
 from slurm_burst.config.model import Resource
 from slurm_burst.core.capacity.supply import Blocker, Delay, Supply, merge
 from slurm_burst.core.instances.pairing import NodeWithInstance
-from slurm_burst.core.launches.choices import instance_for_jobs
+from slurm_burst.core.launches.choices import instance_for_jobs, required_by
+from slurm_burst.core.nodes.states import set_by_admin
 from slurm_burst.core.snapshot import Snapshot
 from slurm_burst.slurm.constraints import is_met
 from slurm_burst.slurm.types import Job
@@ -23,12 +25,21 @@ class Prospect:
     short: list[str] = field(default_factory=list)  # the sources that it allows have nothing for them now
     impossible: list[str] = field(default_factory=list)  # it allows none of their sources
     shortage: Blocker | None = None
+    admin_drained: int = 0  # they would do, but may be out of service for weeks
+    required: frozenset[str] = frozenset()  # the job's --nodelist
+
+    @cached_property
+    def unsuitable(self) -> frozenset[str]:
+        return frozenset((*(pair.node.name for pair in self.ruled_out), *self.short, *self.impossible))
 
     def has_enough(self, count: int) -> bool:
-        return self.usable.total() >= count
+        return self.usable.total() >= count and self.required.isdisjoint(self.unsuitable)
 
     def is_hopeless(self, count: int) -> bool:
-        return bool(self.impossible) and not self.has_enough(count - len(self.ruled_out) - len(self.short))
+        if not self.required.isdisjoint(self.impossible):
+            return True
+        some_day = self.usable.total() + len(self.ruled_out) + len(self.short) + self.admin_drained
+        return bool(self.impossible) and some_day < count
 
 
 class Prospects:
@@ -41,21 +52,21 @@ class Prospects:
     def of(self, job: Job) -> Prospect:
         key = (job.partitions, self._snapshot.choices.wishes_of(job))
         if key not in self._known:
-            self._known[key] = self._work_out(replace(job, het_id=0))
+            # Other jobs share the answer, so the nodes that this one has now must play no part.
+            size = len(job.nodes) or job.node_count
+            self._known[key] = self._work_out(replace(job, het_id=0, nodes=(), node_count=size))
         return self._known[key]
 
     def nodes_to_exclude(self, job: Job) -> frozenset[str]:
         """Those that Slurm might give a pending job in vain.
 
-        None if too few would be left. Slurm would then hold the job, and for good if the journal were lost.
+        None if too few would be left, or if the job names one of them. Slurm would then hold the job, and for
+        good if the journal were lost.
         """
         if job.het_id or not self._snapshot.choices.may_be_choosy(job):
             return frozenset()
         prospect = self.of(job)
-        if not prospect.has_enough(job.node_count):
-            return frozenset()
-        ruled_out = (pair.node.name for pair in prospect.ruled_out)
-        return frozenset((*ruled_out, *prospect.short, *prospect.impossible))
+        return prospect.unsuitable if prospect.has_enough(job.node_count) else frozenset()
 
     def shortage(self, resource: Resource, sources: Sequence[Source]) -> Blocker | None:
         """What blocks all these sources, if the resource can still launch for other jobs."""
@@ -73,16 +84,24 @@ class Prospects:
         return any(0 < len(self._supply.offers(each)) < len(each.sources) for each in resources)
 
     def _work_out(self, job: Job) -> Prospect:
-        snapshot, found = self._snapshot, Prospect()
+        snapshot, found = self._snapshot, Prospect(required=required_by(job))
         by_kind: dict[object, tuple[bool, Blocker | None]] = {}
         for name, node in snapshot.all_nodes.items():
             if node.partitions.isdisjoint(job.partitions) or not is_met(job.constraint, node.features):
                 continue
             pair = snapshot.pairs.get(name)
             if not pair or not pair.resource or not snapshot.choices.matter_on(pair):
-                found.usable[pair.resource.id if pair and pair.resource else ""] += 1
+                if set_by_admin(node):
+                    found.admin_drained += 1
+                else:
+                    found.usable[pair.resource.id if pair and pair.resource else ""] += 1
                 continue
-            kind = (pair.resource.id, node.features, name in pair.resource.static_names)
+            kind = (
+                pair.resource.id,
+                node.features,
+                name in pair.resource.static_names,
+                name in found.required,
+            )
             if kind not in by_kind:
                 sources = snapshot.choices.sources([pair], [job])
                 by_kind[kind] = bool(sources), self.shortage(pair.resource, sources)
@@ -90,6 +109,8 @@ class Prospects:
             keeps_instance = (node.powered or instance_for_jobs(pair)) and not node.out_of_service
             if not has_sources:
                 found.impossible.append(name)
+            elif set_by_admin(node):
+                found.admin_drained += 1
             elif keeps_instance and snapshot.choices.rules_out(pair, job):
                 found.ruled_out.append(pair)
                 found.shortage = found.shortage or shortage

@@ -129,7 +129,7 @@ class Restrictions:
             yield from comment(self._snapshot, job, None)
         yield from self._hold_if_hopeless(job)
         if unsuitable := self._prospects.nodes_to_exclude(job):
-            costly = unsuitable.union(costly)
+            costly = unsuitable.union(costly) if costly else unsuitable
         if new.spans_regions:
             new = self._one_region.reconsidered(job, new, costly)
         if new.spans_regions and not new.region:

@@ -3,7 +3,7 @@
 A job chooses with --constraint. Each source has two features for that: its cloud and its capacity.
 """
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 
 from slurm_burst.backends.source import Source
 from slurm_burst.config.model import OUR_FEATURE, Resource
@@ -30,30 +30,40 @@ def features_of_instance(resource: Resource, record: InstanceRecord) -> tuple[st
 
 
 def allowed_sources(
-    resource: Resource, jobs: Sequence[Job], other_features: frozenset[str] = frozenset()
+    resource: Resource,
+    jobs: Sequence[Job],
+    other_features: frozenset[str] = frozenset(),
+    absent: Set[str] = frozenset(),
 ) -> list[Source]:
     """The sources that all these jobs allow, in the config's order.
 
-    `other_features` are any that the node has in Slurm and the config does not give it.
+    `other_features` are any that the node has in Slurm and the config does not give it. `absent` has
+    the keys of the sources that are not worth waiting for, when a job could have spot instead.
     """
     return [
         source
         for source in resource.sources
-        if all(_allows(resource, features_of(source), job, other_features) for job in jobs)
+        if all(_allows(resource, features_of(source), job, other_features, absent) for job in jobs)
     ]
 
 
 def may_run_on(
-    resource: Resource, record: InstanceRecord, job: Job, other_features: frozenset[str] = frozenset()
+    resource: Resource,
+    record: InstanceRecord,
+    job: Job,
+    other_features: frozenset[str] = frozenset(),
+    absent: Set[str] = frozenset(),
 ) -> bool:
-    return _allows(resource, features_of_instance(resource, record), job, other_features)
+    return _allows(resource, features_of_instance(resource, record), job, other_features, absent)
 
 
 def can_be_requeued(job: Job) -> bool:
     return job.batch and job.requeue
 
 
-def _allows(resource: Resource, offered: tuple[str, str], job: Job, others: frozenset[str]) -> bool:
+def _allows(
+    resource: Resource, offered: tuple[str, str], job: Job, others: frozenset[str], absent: Set[str]
+) -> bool:
     def meets(features: tuple[str, str]) -> bool:
         return not job.constraint or is_met(job.constraint, others.union(own_features(resource), features))
 
@@ -62,4 +72,5 @@ def _allows(resource: Resource, offered: tuple[str, str], job: Job, others: froz
     if SPOT not in offered or can_be_requeued(job) or SPOT in names_in(job.constraint):
         return True
     # A reclaim would end this job for good, so spot is its last resort.
-    return not any(source.capacity != SPOT and meets(features_of(source)) for source in resource.sources)
+    safer = (each for each in resource.sources if each.capacity != SPOT and each.key not in absent)
+    return not any(meets(features_of(source)) for source in safer)

@@ -6,10 +6,13 @@ They may differ from the config's: `conf` may not have been run since it changed
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 
+from slurm_burst import hostlist
 from slurm_burst.backends.source import Source
+from slurm_burst.backends.types import Place
 from slurm_burst.config.model import Config, Resource
+from slurm_burst.core.capacity.record import PauseScope
 from slurm_burst.core.instances.pairing import InstanceState, NodeWithInstance
 from slurm_burst.core.instances.record import InstanceRecord
 from slurm_burst.core.jobs.index import JobIndex
@@ -31,8 +34,16 @@ def instance_for_jobs(pair: NodeWithInstance) -> InstanceRecord | None:
 class Choices:
     """The answers for one snapshot."""
 
-    def __init__(self, config: Config, state: State, index: JobIndex | None) -> None:
-        self._config, self._state, self._index = config, state, index
+    def __init__(
+        self,
+        now: float,
+        config: Config,
+        state: State,
+        pairs: Mapping[str, NodeWithInstance],
+        index: JobIndex | None,
+    ) -> None:
+        self._now, self._config, self._state, self._pairs, self._index = now, config, state, pairs, index
+        self._ties: dict[object, set[Place]] = {}
         self._varying: dict[tuple[str, frozenset[str]], frozenset[str]] = {}
 
     def varying_features(self, pair: NodeWithInstance) -> frozenset[str]:
@@ -55,7 +66,20 @@ class Choices:
 
     def wishes_of(self, job: Job) -> tuple[object, ...]:
         """Jobs for which this is equal allow the same."""
-        return job.constraint, job.batch, self._can_be_requeued(job), len(job.nodes) or job.node_count
+        size, named = len(job.nodes) or job.node_count, job.required_nodes if self.may_be_choosy(job) else ""
+        return job.constraint, job.batch, self._can_be_requeued(job), size, named
+
+    @cached_property
+    def absent(self) -> frozenset[str]:
+        """The keys of the sources that are paused or gone for good. A mere shortage does not count."""
+        capacity = self._state.capacity
+
+        def is_absent(source: Source) -> bool:
+            known = capacity.offerings.get(source.key)
+            is_gone = known is not None and all(each.closes_at <= self._now for each in known.offerings)
+            return is_gone or PauseScope("cloud", source.cloud) in capacity.paused_for
+
+        return frozenset(key for key, source in self._config.sources.items() if is_absent(source))
 
     def sources(self, pairs: Iterable[NodeWithInstance], jobs: Iterable[Job]) -> list[Source]:
         """The sources that these jobs allow for these nodes, which are of one resource."""
@@ -65,26 +89,53 @@ class Choices:
         if not jobs or not self.matter_on(first):
             return list(resource.sources)
         judged = [self._as_judged(pair, job) for job in jobs for pair in (pairs if job.het_id else pairs[:1])]
-        fixed = self._fixed_features(first)
-        return allowed.allowed_sources(resource, judged, fixed) or allowed.allowed_sources(
-            resource, [_sparing_interactive(job) for job in judged], fixed
+        fixed, absent = self._fixed_features(first), self._out_of_reach(resource, jobs)
+        return allowed.allowed_sources(resource, judged, fixed, absent) or allowed.allowed_sources(
+            resource, [_sparing_interactive(job) for job in judged], fixed, absent
         )
 
     def rules_out(self, pair: NodeWithInstance, job: Job) -> bool:
         """Whether the node has an instance on which the job must not start."""
         if not (pair.resource and self.may_be_choosy(job) and self.matter_on(pair)):
             return False
-        job, fixed = _sparing_interactive(self._as_judged(pair, job)), self._fixed_features(pair)
         if record := instance_for_jobs(pair):
-            return not allowed.may_run_on(pair.resource, record, job, fixed)
+            return not self._may_run_on(pair, record, job, self._out_of_reach(pair.resource, [job]))
         if not pair.node.powered:
             return False
+        job, fixed = _sparing_interactive(self._as_judged(pair, job)), self._fixed_features(pair)
         # No listing has shown its instance, which may be from any source that its active features fit.
         active = pair.node.active_features & self.varying_features(pair)
         sources = pair.resource.sources
         likely = [each for each in sources if active.issubset(allowed.features_of(each))] or sources
         wanted = allowed.allowed_sources(pair.resource, [replace(job, requeue=True)], fixed)
         return any(each not in wanted for each in likely)
+
+    def _may_run_on(
+        self, pair: NodeWithInstance, record: InstanceRecord, job: Job, absent: frozenset[str]
+    ) -> bool:
+        assert pair.resource
+        job = _sparing_interactive(self._as_judged(pair, job))
+        return allowed.may_run_on(pair.resource, record, job, self._fixed_features(pair), absent)
+
+    def _out_of_reach(self, resource: Resource, jobs: Iterable[Job]) -> frozenset[str]:
+        """The absent sources, and those outside a region that one of the jobs is tied to."""
+        regions = {place for job in jobs for place in self._tied_to(job)}
+        return self.absent.union(each.key for each in resource.sources if regions - {each.location.place})
+
+    def _tied_to(self, job: Job) -> set[Place]:
+        """The regions of the instances that the job has or names, and that it will not be taken off."""
+        if self._can_be_requeued(job):
+            return set()  # it allows spot in any case
+        key = (job.id, job.nodes)
+        if key not in self._ties:
+            pairs = (self._pairs.get(name) for name in job.nodes or required_by(job))
+            self._ties[key] = {
+                record.location.place
+                for pair in pairs
+                if pair and pair.resource and (record := instance_for_jobs(pair))
+                if self._may_run_on(pair, record, job, self.absent)
+            }
+        return self._ties[key]
 
     def _as_judged(self, pair: NodeWithInstance, job: Job) -> Job:
         assert pair.resource
@@ -132,6 +183,16 @@ def by_resource(pairs: Iterable[NodeWithInstance]) -> dict[str, list[NodeWithIns
     return found
 
 
+def required_by(job: Job) -> frozenset[str]:
+    """The nodes of its --nodelist."""
+    return _names_in(job.required_nodes)
+
+
+@lru_cache(maxsize=64)  # a job is judged once for each node
+def _names_in(nodes: str) -> frozenset[str]:
+    return frozenset(hostlist.expand(nodes))
+
+
 def _sparing_interactive(job: Job) -> Job:
     """An srun could be kept off a spot node only by ending it, which is the worst that a reclaim could do."""
     return job if job.batch else replace(job, batch=True, requeue=True)
@@ -140,4 +201,5 @@ def _sparing_interactive(job: Job) -> Job:
 def _needs_static_node(resource: Resource, name: str, job: Job) -> bool:
     """A static node keeps its instance, so a job that cannot do without it has nothing else."""
     others = len(resource.node_names) - len(resource.static_names)
-    return name in resource.static_names and others < (len(job.nodes) or job.node_count)
+    has_too_few = others < (len(job.nodes) or job.node_count)
+    return name in resource.static_names and (has_too_few or name in required_by(job))

@@ -62,11 +62,11 @@ def _node_to_leave_open(
     """
     resource = pairs[0].resource
     assert resource
-    shown = set(lacking.values())
-    if not snapshot.config.gate or all(
+    in_service = [pair.node.name for pair in pairs if not set_by_admin(pair.node)]
+    shown = {lacking[name] for name in in_service}
+    if not (snapshot.config.gate and snapshot.has_gate) or all(
         any(each.isdisjoint(features_of(source)) for each in shown) for source in resource.sources
     ):
         return ""
     # Slurm takes the first nodes first.
-    names = (p.node.name for p in reversed(pairs) if not set_by_admin(p.node))
-    return next((name for name in names if name not in resource.static_names), "")
+    return next((name for name in reversed(in_service) if name not in resource.static_names), "")

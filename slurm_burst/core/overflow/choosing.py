@@ -131,7 +131,7 @@ class Chooser:
         free: dict[Place, list[NodeWithInstance]] = (
             self._room.free_by_region(resource, job) if count > 1 else {}
         )
-        sources = allowed_sources(resource, [job])
+        sources = allowed_sources(resource, [job], absent=self._snapshot.choices.absent)
         # Free nodes are paid for already, so the sources of their regions come first.
         for source in sorted(sources, key=lambda each: not free.get(each.location.place)):
             peers = free.get(source.location.place, [])[: count - 1]

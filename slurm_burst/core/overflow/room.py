@@ -133,14 +133,17 @@ class Room:
         resource, name = pair.resource, pair.node.name
         if not resource or self._is_reserved(pair, job):
             return False
+        absent = self._snapshot.choices.absent
         if pair.instance:
-            return may_run_on(resource, pair.instance, job)
-        allowed = allowed_sources(resource, [job])
+            return may_run_on(resource, pair.instance, job, absent=absent)
+        allowed = allowed_sources(resource, [job], absent=absent)
         if launch := self.launches.get(name):
             return any(source.key == launch.source for source in allowed)
         # Its source is still to be chosen. Other jobs must not narrow that choice, nor have theirs narrowed.
         others = self._assigned.get(name)
-        return not pair.node.busy and (not others or allowed_sources(resource, [others[0].job]) == allowed)
+        return not pair.node.busy and (
+            not others or allowed_sources(resource, [others[0].job], absent=absent) == allowed
+        )
 
     def _is_reserved(self, pair: NodeWithInstance, job: Job) -> bool:
         """Whether the job could run into a reservation there, which Slurm would not allow."""

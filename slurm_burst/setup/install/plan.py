@@ -11,6 +11,7 @@ from slurm_burst.config.load import ConfigError
 from slurm_burst.config.locate import find_slurm_conf
 from slurm_burst.config.model import SlurmAccess
 from slurm_burst.errors import BurstError
+from slurm_burst.gate.script import GATE_NAME
 from slurm_burst.setup import include
 from slurm_burst.setup.conf import (
     declare_all,
@@ -29,7 +30,7 @@ from slurm_burst.setup.install.includes import Include
 from slurm_burst.setup.install.parser import parser_findings
 from slurm_burst.setup.install.removals import removal_findings
 from slurm_burst.setup.install.topology_yaml import YamlEntry
-from slurm_burst.setup.installation import GATE_NAME, HOOKS, slurm_release
+from slurm_burst.setup.installation import HOOKS, slurm_release
 from slurm_burst.setup.settings import gres, partitions, power
 from slurm_burst.setup.settings.cluster import Cluster
 from slurm_burst.setup.slurm_conf import (
