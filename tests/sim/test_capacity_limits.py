@@ -24,6 +24,7 @@ from tests.sim.test_capacity_choice import (
     submit,
     warm_up,
 )
+from tests.sim.test_overflow import AFTER, Site
 from tests.sim.test_pauses import WEST, order
 from tests.sim.test_stories import source
 
@@ -91,6 +92,27 @@ def test_spot_is_the_last_resort_while_the_other_cloud_is_paused(kind):
     jobs = [submit(sim, cpus=1, **kind), submit(sim, cpus=1)]
     sim.advance(40)
     assert [(ran_on(job), job.restarts) for job in jobs] == [(["spot"], 0)] * 2
+
+
+def test_a_batch_job_waits_quietly_beside_an_srun_that_asks_for_the_paused_cloud():
+    sim = two_clouds()
+    order(sim, "pause", "cloud", "aws")
+    srun, batch = submit(sim, "aws", cpus=1, batch=False), submit(sim, cpus=1)
+    sim.advance(40)
+    assert batch.restarts == 0 and "paused" in batch.comment
+    order(sim, "unpause", "cloud", "aws")
+    sim.advance(30)
+    assert ran_on(srun) == ran_on(batch) == ["on-demand"]
+
+
+def test_a_job_that_overflows_has_the_same_last_resort():
+    sim = Site(sources=[source(capacity="spot"), source(region="west")])
+    sim.clouds["west"].offerings = lambda source: [replace(ON_DEMAND_IN_WEST, closes_at=sim.now)]
+    sim.engine.context.state.capacity.offerings.clear()
+    sim.engine.poller.refresh()
+    job = sim.submit(requeue=False)
+    sim.advance(AFTER + 90)
+    assert ran_on(job) == ["spot"]
 
 
 def test_spot_is_the_last_resort_once_the_reserved_time_of_the_other_source_is_over():

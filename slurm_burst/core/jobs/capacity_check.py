@@ -91,8 +91,14 @@ class CapacityCheck:
     def _can_join(self, pairs: Sequence[NodeWithInstance], agreed: Sequence[Job], job: Job) -> bool:
         assert pairs[0].resource
         sources = self._choices.sources(pairs, [*agreed, job])
-        is_harmless = not agreed or not job.batch or not self.prospects.shortage(pairs[0].resource, sources)
-        return bool(sources) and is_harmless
+        if not sources or not agreed or not job.batch:
+            return bool(sources)
+        # An srun keeps the node powering up through a pause, and until that ends Slurm cannot finish
+        # taking another job off it.
+        blocker = self.prospects.shortage(pairs[0].resource, self._choices.sources(pairs, agreed))
+        if blocker and blocker.delay is Delay.POLICY and not agreed[0].batch:
+            return True
+        return not self.prospects.shortage(pairs[0].resource, sources)
 
     def _shortage(self, pairs: Sequence[NodeWithInstance], job: Job) -> Blocker | None:
         assert pairs[0].resource
