@@ -8,7 +8,6 @@ from functools import partial
 
 from slurm_burst.core.jobs.budget_check import is_kept_off
 from slurm_burst.core.overflow.record import Assignment, key_of
-from slurm_burst.core.snapshot import Snapshot
 from slurm_burst.daemon.context import Context
 from slurm_burst.daemon.passes import Pass
 from slurm_burst.journal import books, runs
@@ -42,7 +41,7 @@ class RunRecorder:
         if self._currency != self._context.config.currency:
             self._currency = self._context.config.currency
             journal.write(partial(books.name_currency, name=self._currency, now=now))
-        self._note_offers(done.snapshot)
+        self._note_offers(now)
         if index := done.snapshot.job_index:
             if done.snapshot.has_queue:
                 self._note_queue(index.as_read, done.snapshot.nodes, now)
@@ -55,15 +54,11 @@ class RunRecorder:
             self._pruned_at = now
             journal.write(partial(books.prune, before=now - self._context.config.sync.history))
 
-    def _note_offers(self, snapshot: Snapshot) -> None:
+    def _note_offers(self, now: float) -> None:
         """An assignment ends when its job starts, which may be long before the queue is read."""
-        recent = {
-            key: each
-            for key, each in self._offered.items()
-            if each.offered_at > snapshot.now - _OFFER_KEPT_FOR
-        }
+        recent = {key: each for key, each in self._offered.items() if each.offered_at > now - _OFFER_KEPT_FOR}
         self._offered = recent | {
-            key: each for key, each in snapshot.state.overflow.assignments.items() if each.offered_at
+            key: each for key, each in self._context.state.overflow.assignments.items() if each.offered_at
         }
 
     def _note_allocations(self, jobs: Mapping[int, Job], our_nodes: Mapping[str, Node]) -> None:

@@ -91,6 +91,7 @@ def test_the_set_up_commands_lead_to_a_finished_job():
         site.wait_until(lambda: not site.live())
 
 
+@pytest.mark.long
 def test_a_job_waits_in_its_queue_and_runs_when_there_is_room():
     with SiteWithToy() as site:
         source = site.toy.source(template={"image": "x"}, wait_in_queue=True)

@@ -40,6 +40,7 @@ def test_a_static_node_comes_up_stays_up_and_is_replaced(site, cloud):
     assert len(standin.machines) == 3
 
 
+@pytest.mark.long
 def test_a_static_node_in_a_maintenance_reservation_is_left_alone(site):
     site.start(queues(q=resource(site.ec2.source(), static_nodes=2)))
     for node in ("q-r-1", "q-r-2"):
@@ -58,6 +59,7 @@ def test_a_static_node_in_a_maintenance_reservation_is_left_alone(site):
     assert site.srun("--nodelist=q-r-2", "echo", "back").stdout == "back\n"
 
 
+@pytest.mark.long
 def test_a_drained_node_keeps_its_reason_and_its_instance_for_the_stated_time(site):
     site.start(queues(NEVER_IDLE, q=resource(site.ec2.source(), keep_drained=5, static_nodes=1)))
     jobs = [submit_long_job(site) for _ in range(2)]

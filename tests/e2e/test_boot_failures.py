@@ -36,6 +36,7 @@ def test_a_hanging_image_stops_the_resource_which_later_probes_with_one_node(sit
     wait_until_free(site, "q-r-4")
 
 
+@pytest.mark.long
 def test_a_resource_whose_every_node_has_failed_probes_on_time(site):
     """Set aside, they stay POWERING_DOWN for the whole SuspendTimeout."""
     site.start(queues(sync={"boot_failures": 1, "backoff": 4}, q=resource(site.ec2.source(), max_nodes=1)))

@@ -44,6 +44,7 @@ def test_sbatch_srun_and_an_array_run_and_the_fleet_returns_to_zero(site, cloud)
     assert site.status()["health"] == "healthy"
 
 
+@pytest.mark.long
 def test_a_job_bursts_onto_plain_moto(site, request):
     """moto boots nothing, so the test starts the slurmd that the node script would."""
     import boto3
@@ -90,6 +91,7 @@ def test_with_the_service_stopped_a_hook_starts_a_daemon_that_leaves_when_done(s
     site.wait_until(lambda: not any("slurm_burst.sync" in line for line in processes_in(site.directory)))
 
 
+@pytest.mark.long
 def test_a_detached_daemon_gives_way_to_the_service_in_mid_launch(site):
     site.ec2.launch_latency = 2
     site.start(queues(q=resource(site.ec2.source())), daemon=False)

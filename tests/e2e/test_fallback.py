@@ -48,6 +48,7 @@ def test_with_one_cloud_dry_or_unreachable_srun_starts_on_the_other(site, first,
     site.wait_for_zero()
 
 
+@pytest.mark.long
 def test_a_job_never_straddles_clouds_though_one_of_its_nodes_is_already_up(site):
     site.start(queues(NEVER_IDLE, q=resource(site.ec2.source(), site.gce.source(), max_nodes=2)))
     site.ec2.set_stock(1)

@@ -93,6 +93,7 @@ def test_a_health_check_replaces_a_static_node_after_its_job_and_a_persons_drain
     site.wait_until(lambda: status(site)["health"] == "healthy")
 
 
+@pytest.mark.long
 def test_a_hung_epilog_is_shown_and_then_costs_the_instance(site, script):
     config = queues(q=resource(site.ec2.source(), max_nodes=1, keep_drained=1, boot_timeout=8))
     site.start(config, settings={"Epilog": script("sleep 600")})
@@ -106,6 +107,7 @@ def test_a_hung_epilog_is_shown_and_then_costs_the_instance(site, script):
     assert "epilog-hung" in [error["code"] for error in status(site)["recent_errors"]]
 
 
+@pytest.mark.long
 def test_a_reboot_that_never_returns_costs_the_instance_and_not_the_name(site, script):
     config = queues(
         q=resource(site.ec2.source(), max_nodes=1, static_nodes=1, keep_drained=1, boot_timeout=8)

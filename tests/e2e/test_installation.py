@@ -23,6 +23,7 @@ def test_beside_on_premises_nodes_with_a_slurm_user_that_is_not_root(site, cloud
     assert site.node_state("local1") == {"IDLE"}
 
 
+@pytest.mark.long
 def test_bare_hooks_with_no_service_running(site):
     site.start(one_queue(site.local.source(), max_nodes=2), daemon=False, bare_hooks=True)
     bursts_and_returns_to_zero(site)

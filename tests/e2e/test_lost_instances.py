@@ -91,6 +91,7 @@ def test_the_hold_is_lifted_for_a_job_that_the_daemon_never_saw_on_its_node(site
     assert old.state == "gone"
 
 
+@pytest.mark.long
 def test_a_job_that_fails_over_a_dead_node_before_the_daemon_sees_it_runs_again(site):
     site.start(queues(NEVER_IDLE, q=resource(site.ec2.source(), max_nodes=8)))
     waiting = "echo $SLURMD_NODENAME >>runs-$SLURM_JOB_ID; until [ -e go ]; do sleep 0.5; done"

@@ -3,6 +3,8 @@
 import shutil
 from pathlib import Path
 
+import pytest
+
 from slurm_burst.gate.script import gate_dir
 from tests.e2e.steps import (
     NEVER_IDLE,
@@ -60,6 +62,7 @@ def test_nodes_of_a_changed_or_shrunk_resource_finish_their_jobs_and_then_go(sit
         site.wait_until(lambda node=node: "no longer in the config" in site.node(node, "Reason"))
 
 
+@pytest.mark.long
 def test_a_dry_run_says_what_it_would_do_and_why_and_once_does_it(site):
     def sync(*options):
         return site.slurm.run(

@@ -95,6 +95,7 @@ def test_a_damaged_journal_is_rebuilt_from_slurm_and_the_cloud(site, damage):
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can mount a small disk")
+@pytest.mark.long
 def test_a_full_disk_is_reported_and_loses_no_instance(site, request):
     site.start(queues(q=resource(site.ec2.source())), daemon=False)
     subprocess.run(["mount", "-t", "tmpfs", "-o", "size=4m,mode=755", "tmpfs", site.state_dir], check=True)

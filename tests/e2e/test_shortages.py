@@ -112,6 +112,7 @@ def test_a_job_over_the_quota_keeps_nothing_names_it_and_backs_off_ever_longer(s
     assert site.job_state(job) in ("PENDING", "COMPLETING")
 
 
+@pytest.mark.long
 def test_a_node_that_still_names_a_long_gone_instance_is_soon_back_after_a_shortage(site):
     site.start(queues(sync={"backoff": 2}, q=resource(site.ec2.source(), max_nodes=2)))
     # As Slurm before 23.11 leaves it, if the instance went while no daemon ran.

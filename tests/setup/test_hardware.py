@@ -29,6 +29,7 @@ def with_hardware(site, sockets, cores, threads):
     site.machines().environment["HWLOC_SYNTHETIC"] = f"package:{sockets} core:{cores} pu:{threads}"
 
 
+@pytest.mark.long
 def test_jobs_get_the_disk_the_sockets_and_the_cores_near_their_gpu():
     with Site() as site:
         source = site.ec2.source(instance_types="p4d.24xlarge")
@@ -50,6 +51,7 @@ def test_jobs_get_the_disk_the_sockets_and_the_cores_near_their_gpu():
         assert site.node("q-r-1", "Reason") == ""
 
 
+@pytest.mark.long
 def test_a_running_node_and_its_job_outlast_the_change_from_one_socket_to_two():
     with Site() as site:
         source = site.ec2.source(instance_types="p4d.24xlarge")
@@ -82,6 +84,7 @@ def test_a_node_joins_though_it_has_other_sockets_than_the_default_line_and_ours
         site.wait_for_job(site.sbatch("srun true", "--sockets-per-node=2"))
 
 
+@pytest.mark.long
 def test_a_node_joins_with_fewer_gpus_than_the_sites_gres_conf_names_for_all(desk_at):
     own = {"GresTypes": "gpu", "NodeName": "own1 NodeAddr=127.0.0.1 Gres=gpu:2"}
     with Site() as site:

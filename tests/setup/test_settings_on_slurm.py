@@ -69,6 +69,7 @@ def test_srun_runs_once_cloud_dns_is_removed():
         assert site.srun("printenv", "SLURMD_NODENAME").stdout == "q-r-1\n"
 
 
+@pytest.mark.long
 def test_with_job_requeue_off_a_job_that_asks_for_it_survives_a_reclaim():
     with Site() as site:
         config = one_queue(site.ec2.source(capacity="spot"), max_nodes=2, cpus=2, memory=500)

@@ -183,6 +183,7 @@ def test_a_job_that_no_one_source_suits_is_held_with_the_reason_and_buys_nothing
     assert ran_on(job) == ["on-demand"]
 
 
+@pytest.mark.long
 def test_a_shortage_of_spot_keeps_no_other_job_waiting_and_makes_no_job_spin():
     sim = cluster(nodes=2)
     sim.clouds["east"].dry = set(SPOT_POOLS)

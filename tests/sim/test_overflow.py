@@ -274,6 +274,7 @@ def test_a_job_whose_node_another_takes_loses_the_queue_and_gets_another_node():
 
 
 @pytest.mark.parametrize("idle_time", [10, 300])
+@pytest.mark.long
 def test_jobs_that_slurm_never_starts_in_the_queue_buy_ever_fewer_nodes_until_an_admin_retries(idle_time):
     sim = Site()
     sim.slurm.reserved, sim.slurm.suspend_time = set(sim.config.resource_of), idle_time
@@ -353,7 +354,7 @@ def test_waiting_jobs_make_a_stopped_resource_probe():
 
 
 @pytest.mark.parametrize("kind", [OverflowSimulation, OverflowWithGrants])
-@pytest.mark.parametrize("seeds", [range(2), pytest.param(range(2, 30), marks=pytest.mark.long)])
+@pytest.mark.parametrize("seeds", [range(1), pytest.param(range(1, 30), marks=pytest.mark.long)])
 def test_promise_10_and_all_others_hold_through_a_storm_of_faults(kind, seeds):
     assert [violation(seed, kind) for seed in seeds] == [None] * len(seeds)
 

@@ -48,6 +48,7 @@ def test_after_boot_timeout_the_request_is_cancelled_and_the_next_source_serves_
     assert [machine.region for machine in sim.running()] == ["west"]
 
 
+@pytest.mark.long
 def test_a_cancellation_is_repeated_until_the_cloud_has_taken_it(sim):
     cloud = sim.clouds["east"]
     sim.slurm.submit("q", 1, DAY)

@@ -1,5 +1,6 @@
 """Faults that look like something that the daemon acts on, and are not."""
 
+import pytest
 from pytest import approx
 
 from slurm_burst.journal.shared import SharedError
@@ -75,6 +76,7 @@ def test_a_start_with_the_clock_weeks_behind_leaves_the_spend_as_it_is():
     )
 
 
+@pytest.mark.long
 def test_a_job_outlives_a_failed_boot_that_is_noticed_too_late_for_another():
     sim = without_promises(cluster())
     sim.clouds["east"].faults.add("image hangs")

@@ -16,9 +16,9 @@ from tests.sim.grant_simulation import GrantSimulation
 from tests.sim.simulation import Simulation, violation
 
 
-@pytest.mark.parametrize("first", [0, *(pytest.param(n, marks=pytest.mark.long) for n in (25, 50, 75))])
+@pytest.mark.parametrize("first", [0, *(pytest.param(n, marks=pytest.mark.long) for n in range(10, 100, 10))])
 def test_every_promise_holds_through_a_storm_of_faults(first):
-    assert list(filter(None, map(violation, range(first, first + 25)))) == []
+    assert list(filter(None, map(violation, range(first, first + 10)))) == []
 
 
 @pytest.mark.parametrize("seed", [1, 3])

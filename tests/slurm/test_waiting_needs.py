@@ -124,7 +124,10 @@ def test_a_job_without_sizes_has_room_for_the_defaults_of_the_queue(site):
 
     assert needs() == replace(PLAIN, memory_per_cpu=50)
     assert needs("--mem-per-cpu=20") == replace(PLAIN, memory_per_cpu=20)
-    assert needs("--partition=large") == replace(PLAIN, memory_per_node=700, memory_per_cpu=50)
+    lower = "a default memory above the queue's (give it --mem)"
+    assert needs("--partition=large") == replace(
+        PLAIN, memory_per_node=700, memory_per_cpu=50, other_option=lower
+    )
     gpus = {"gpus": 2, "gpus_per_node": 2}
     assert needs("--gres=gpu:2") == replace(PLAIN, cpus=4, cpus_per_node=4, memory_per_node=600, **gpus)
 
