@@ -13,6 +13,7 @@ from slurm_burst.core.state import State
 from slurm_burst.daemon import dry_run, engine
 from slurm_burst.slurm.types import OURS
 from tests.sim import controllers
+from tests.sim.overflow_simulation import OverflowSimulation
 from tests.sim.simulation import Simulation
 from tests.sim.test_stories import cluster, running_job
 
@@ -77,7 +78,7 @@ def test_only_a_subjects_own_package_changes_its_state(monkeypatch):
 
         monkeypatch.setattr(subject.type, "__setattr__", set_attribute)
     for seed in SEEDS:
-        Simulation(seed).run()
+        (Simulation if seed % 6 else OverflowSimulation)(seed).run()
     assert {subject for subject, _ in writers} == {
         "instances",
         "launches",
@@ -85,6 +86,7 @@ def test_only_a_subjects_own_package_changes_its_state(monkeypatch):
         "jobs",
         "nodes",
         "money",
+        "overflow",
     }
     others = {
         "/".join(Path(file).parts[-2:]) for subject, file in writers if Path(file).parent.name != subject

@@ -1,7 +1,7 @@
 """Decides from a read of the waiting jobs which of them get nodes, and which may now use their queue."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import cache, partial
 
@@ -73,10 +73,11 @@ class OverflowPlanner:
             yield PoweredUpAhead(off)
             yield from (SetNodeState(name, "POWER_UP", reasons.FOR_OVERFLOW()) for name in off)
         yield from self._release_unused_nodes()
-        self.next_due = min(
-            [self.next_due, *filter(None, (each.retry_at for each in self._obstacles.values()))]
-        )
-        old = self._old
+        yield from self._remember()
+
+    def _remember(self) -> Iterator[Decision]:
+        old, retries = self._old, (each.retry_at for each in self._obstacles.values())
+        self.next_due = min([self.next_due, *(at for at in retries if at > self._snapshot.now)])
         due_arrays = {each.job.array_id for each in self._read.jobs if each.job.array_id in old.due_arrays}
         due_arrays.update(each.job.array_id for each, _ in self._kept.values() if each.job.array_task)
         judged = WaitingJobsJudged(self._obstacles, self._expected_at, due_arrays)
@@ -84,18 +85,13 @@ class OverflowPlanner:
             yield judged
 
     def _review_assignments(self) -> Iterator[Decision]:
-        records: dict[int, list[WaitingJob]] = {
-            each.job.array_id: [] for each in self._old.assignments.values()
-        }
-        for waiting in self._read.jobs if records else ():
-            if waiting.job.array_id in records:
-                records[waiting.job.array_id].append(waiting)
+        still_waiting = _records_of(self._old.assignments, self._read)
         for key, old in self._old.assignments.items():
             is_lost = old.state is not AssignmentState.LAPSED and not has_its_nodes(self._snapshot, old)
             if is_lost or old.kind.queue not in self._snapshot.config.overflow:
                 self._ended.add(key)  # following.py deals with that
                 continue
-            found = _find(records[old.job.array_id], old.job)
+            found = still_waiting.get(key)
             if found and found.job.restarts == old.job.restarts:
                 yield from self._review(old, found)
                 continue
@@ -181,10 +177,9 @@ class OverflowPlanner:
         config, now, job, kinds = self._snapshot.config, self._snapshot.now, waiting.job, []
         for queue in eligibility.queues_for(config, job):
             if eligibility.objection(config, self._read, waiting, queue):
-                if job.restarts and job.reason == "BeginTime" and partitions.last_queue(job):
-                    self.next_due = min(
-                        self.next_due, now + config.sync.interval
-                    )  # its requeue hold is short
+                is_in_requeue_hold = job.restarts and job.reason == "BeginTime"
+                if is_in_requeue_hold and partitions.last_queue(job):
+                    self.next_due = min(self.next_due, now + config.sync.interval)
                 continue
             if (due_at := eligibility.due_at(config.overflow[queue], waiting, self._old.due_arrays)) > now:
                 self.next_due = min(self.next_due, due_at)
@@ -253,7 +248,11 @@ def _each_task(waiting: WaitingJob) -> Iterator[Job]:
     return (replace(waiting.job, array_task=str(task)) for tasks in waiting.tasks for task in tasks)
 
 
-def _find(records: list[WaitingJob], job: Job) -> WaitingJob | None:
-    if not job.array_task:
-        return next(iter(records), None)
-    return next((each for each in records if any(int(job.array_task) in tasks for tasks in each.tasks)), None)
+def _records_of(assignments: Mapping[str, Assignment], read: WaitingJobs) -> dict[str, WaitingJob]:
+    """By the keys of `assignments`, the records of those jobs and tasks that still wait."""
+    ids, found = {each.job.array_id for each in assignments.values()}, dict[str, WaitingJob]()
+    for waiting in (each for each in read.jobs if each.job.array_id in ids):
+        id = waiting.job.array_id
+        keys = (f"{id}_{task}" for tasks in waiting.tasks for task in tasks) if waiting.tasks else [str(id)]
+        found.update((key, waiting) for key in keys if key in assignments)
+    return found

@@ -33,7 +33,9 @@ def sizes_in(
 ) -> list[tuple[Resource, int, Share]]:
     """The queue's resources that could hold the job, each with the number of nodes and the share of each."""
     access, setback = read.access[kind.submitter, kind.queue], snapshot.state.overflow.setbacks.get(kind)
-    access, sizes = replace(access, exclusive=True) if setback and setback.needs_whole_nodes else access, []
+    if setback and setback.needs_whole_nodes:
+        access = replace(access, exclusive=True)
+    sizes = []
     for resource in snapshot.config.queues[kind.queue].resources.values():
         node = snapshot.nodes.get(resource.node_names[0])
         has_features = node and is_met(job.constraint, node.features) and allowed_sources(resource, [job])
@@ -41,13 +43,8 @@ def sizes_in(
         if not (node and size and max(1, access.fewest_nodes) <= size[0] <= len(resource.node_names)):
             continue
         # GPUs are too costly to buy for a job that has not asked for them.
-        if (
-            gpus_for_any
-            or not node.gpus
-            or kind.needs.gpus
-            or kind.needs.gpus_per_node
-            or resource.name in names_in(job.constraint)
-        ):
+        wants_gpus = kind.needs.gpus or kind.needs.gpus_per_node or resource.name in names_in(job.constraint)
+        if wants_gpus or gpus_for_any or not node.gpus:
             sizes.append((resource, *size))
     return sizes
 
