@@ -70,6 +70,7 @@ def test_the_demo_tells_its_whole_story_without_root(scratch):
     assert demo.returncode == 0
 
 
+@pytest.mark.long
 def test_from_a_wheel_the_demo_runs_a_job_and_cleans_up_on_ctrl_c(scratch, tmp_path):
     with start(scratch, install(build("wheel", CHECKOUT, tmp_path), tmp_path / "venv")) as demo:
         read_until(demo, "hello from node1")

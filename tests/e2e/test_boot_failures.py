@@ -13,6 +13,7 @@ def consoles(site):
     return [path.read_text() for path in site.state_dir.glob("consoles/*.log")]
 
 
+@pytest.mark.long
 def test_a_hanging_image_stops_the_resource_which_later_probes_with_one_node(site):
     ec2 = site.ec2
     site.start(queues(sync={"boot_failures": 2, "backoff": 6}, q=resource(ec2.source(), boot_timeout=6)))
@@ -64,6 +65,7 @@ def test_one_instance_whose_set_up_failed_is_kept_for_a_time(site, cloud):
     assert (kept.ended_by, other.ended_by) == ("api", "api")
 
 
+@pytest.mark.long
 def test_a_refused_registration_is_a_boot_failure_that_shows_both_figures(site):
     site.start(queues(sync={"boot_failures": 1, "backoff": 6}, q=resource(site.ec2.source())))
     site.give_too_little_memory()

@@ -3,12 +3,15 @@
 import re
 import time
 
+import pytest
+
 from tests.e2e.steps import queues, resource
 
 # EC2 starts to take a block's instances back this long before it ends.
 NOTICE = 1800
 
 
+@pytest.mark.long
 def test_nodes_are_available_only_in_the_window_and_no_job_starts_that_would_outlive_it(site):
     ec2, now = site.ec2, int(time.time())
     windows = {

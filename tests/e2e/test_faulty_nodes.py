@@ -38,6 +38,7 @@ def saved_console(site, machine):
     return list(site.state_dir.glob(f"consoles/*{machine.id}*"))
 
 
+@pytest.mark.long
 def test_a_failing_prolog_costs_the_instance_and_stops_the_resource_and_its_held_job_is_shown(site, script):
     config = queues(
         NEVER_IDLE, {"boot_failures": 2, "backoff": 600}, q=resource(site.ec2.source(), max_nodes=1)

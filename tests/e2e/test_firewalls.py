@@ -2,6 +2,8 @@
 
 import re
 
+import pytest
+
 from tests.e2e.steps import (
     NEVER_IDLE,
     finish_undisturbed,
@@ -26,6 +28,7 @@ def close_slurmd_port(site):
     return closed
 
 
+@pytest.mark.long
 def test_a_node_whose_port_is_closed_is_a_boot_failure_that_names_the_port(site):
     site.start(queues(sync={"boot_failures": 1}, q=resource(site.ec2.source(), max_nodes=1)))
     words = f"cannot reach slurmd on port {close_slurmd_port(site)}"

@@ -40,6 +40,7 @@ def test_ssh_goes_to_the_nodes_address_and_keeps_a_host_key_for_each_instance(si
 
 
 @pytest.mark.parametrize("cloud", CLOUDS)
+@pytest.mark.long
 def test_console_is_live_while_the_instance_exists_and_saved_once_it_has_failed(site, cloud):
     standin = site.cloud(cloud)
     site.start(queues(NEVER_IDLE, q=resource(standin.source())))

@@ -36,6 +36,7 @@ def test_among_5000_nodes_those_whose_resume_did_nothing_are_launched(site):
 
 
 @pytest.mark.parametrize("cloud", CLOUDS)
+@pytest.mark.long
 def test_instances_listed_late_and_without_an_address_are_waited_for(site, cloud):
     standin = site.cloud(cloud)
     standin.listing_lag, standin.address_lag, standin.gets_lag = 4, 7, True

@@ -44,6 +44,7 @@ def test_a_job_runs_again_after_each_kind_of_loss(site, cloud):
     site.wait_for_zero()
 
 
+@pytest.mark.long
 def test_a_multi_node_job_runs_again_whichever_node_it_loses(site):
     site.start(queues(30, {"backoff": 2}, q=resource(site.ec2.source(), max_nodes=2)))
     job = site.sbatch(
@@ -119,6 +120,7 @@ def test_a_job_that_fails_over_a_dead_node_before_the_daemon_sees_it_runs_again(
     assert [len(runs(site, job)) for job in jobs] == [2, 1, 1, 1]
 
 
+@pytest.mark.long
 def test_an_exclusive_job_runs_again_after_a_spot_notice_and_the_reclaim(site, tmp_path):
     config = queues(NEVER_IDLE, q=resource(site.ec2.source(capacity="spot"), max_nodes=1))
     site.start(config | {"node": {"spot_script": f"squeue -h -w q-r-1 >{tmp_path}/left"}})

@@ -21,6 +21,7 @@ def epoch(text):
     return int(datetime.fromisoformat(text).timestamp())
 
 
+@pytest.mark.long
 def test_shared_exclusive_requeued_and_sub_second_jobs_cost_what_slurms_own_log_gives(site, tmp_path):
     log = tmp_path / "jobcomp"
     config = one_queue(site.ec2.source(price_per_hour=A_UNIT_A_SECOND), max_nodes=2, cpus=4, memory=1000)

@@ -66,6 +66,7 @@ def test_only_instances_and_groups_with_our_mark_go_as_orphans(site, cloud):
     assert list(standin.groups) == [f"slurm-burst-{'b' * 12}-1-bbbbbb"]
 
 
+@pytest.mark.long
 def test_instances_of_nodes_that_powered_down_go_though_the_hook_failed(site):
     site.start(queues(q=resource(site.ec2.source())))
     break_hook(site, "suspend")
@@ -84,6 +85,7 @@ def test_instances_of_nodes_that_powered_down_go_though_the_hook_failed(site):
     site.wait_until(lambda: not site.live(), patience=10)
 
 
+@pytest.mark.long
 def test_instances_and_groups_of_a_region_that_left_the_config_go(site):
     stays = resource(site.local.source())
     site.start(queues(leaves=resource(site.ec2.source(), placement="cluster"), stays=stays))
@@ -139,6 +141,7 @@ def test_an_instance_that_cannot_be_deleted_holds_its_node_with_that_reason(site
     assert power_up(site, "q-r-1") != [kept]
 
 
+@pytest.mark.long
 def test_a_copy_of_the_controller_waits_for_the_move_to_be_confirmed(site):
     config = queues(q=resource(site.ec2.source()))
     site.start(config)

@@ -99,6 +99,7 @@ def test_a_node_that_was_failed_takes_jobs_after_slurmctld_restarts(site):
     site.wait_for_job(site.sbatch("true"))
 
 
+@pytest.mark.long
 def test_jobs_that_boot_across_a_restart_of_slurmctld_can_run_their_steps(site):
     site.start(queues(NEVER_IDLE, q=resource(site.ec2.source(), max_nodes=3)))
     boot = site.ec2.on_boot

@@ -42,6 +42,7 @@ def test_a_bad_config_keeps_the_last_good_one_over_a_reload_and_a_restart(site):
     site.wait_until(lambda: not problems(site))
 
 
+@pytest.mark.long
 def test_nodes_of_a_changed_or_shrunk_resource_finish_their_jobs_and_then_go(site):
     old, new = (site.ec2.source(instance_types=[type]) for type in site.ec2.types)
     site.start(queues(NEVER_IDLE, changed=resource(old), shrunk=resource(old)))

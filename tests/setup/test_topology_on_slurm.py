@@ -65,6 +65,7 @@ def resource(site, nodes, region="here"):
         pytest.param("topology.yaml", "block", marks=since(25, 5)),
     ],
 )
+@pytest.mark.long
 def test_jobs_run_in_one_region_also_after_nodes_are_added(name, kind):
     original = (CONF if name == "topology.conf" else YAML)[kind]
     with InstalledSite({name: original}) as site:

@@ -109,6 +109,7 @@ def cheap_and_costly(**settings):
     return with_gate(cluster(queues={"q": {"resources": resources}}, budget={"per_month": 100}, **settings))
 
 
+@pytest.mark.long
 def test_many_jobs_that_do_not_fit_delay_one_that_does_by_seconds():
     sim = budgeted()
     many = [sim.slurm.submit("q", 1, 7 * DAY) for _ in range(200)]

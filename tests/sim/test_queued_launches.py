@@ -14,6 +14,7 @@ def sim(monkeypatch):
     return sim
 
 
+@pytest.mark.long
 def test_the_job_waits_with_that_reason_and_neither_pays_nor_times_out_for_the_wait(sim):
     job = sim.slurm.submit("q", 2, DAY, requeue=False)
     sim.advance(580)

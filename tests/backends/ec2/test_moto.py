@@ -4,6 +4,7 @@ import logging
 import uuid
 
 import boto3
+import pytest
 from moto.server import ThreadedMotoServer
 
 from slurm_burst.backends.ec2.settings import Ec2Source
@@ -12,6 +13,7 @@ from slurm_burst.backends.registry import open_backend, open_setup
 from slurm_burst.backends.types import OwnerTags, Status
 
 
+@pytest.mark.long
 def test_a_template_is_made_and_its_instances_live_and_end(request):
     logging.getLogger("werkzeug").setLevel(logging.ERROR)
     server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
