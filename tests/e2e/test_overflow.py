@@ -105,13 +105,16 @@ def test_an_array_is_packed_keeps_its_limit_and_waits_only_once(site):
 
 @pytest.mark.long
 def test_while_the_cloud_refuses_a_mixed_workload_starts_as_it_would_with_no_cloud(site):
-    def run_workload(blocker):
+    def run_workload():
+        blocker = submit(site, "sleep 1000", "-N2", "--comment=overflow=no")
+        site.wait_for_job(blocker, "RUNNING")
         jobs = [
             submit(site, f"{CLOCK}; sleep 2", *options)
             for options in (["-N2"], ["--no-requeue"], ["--array=1-2"], ["-N2"])
         ]
         srun = in_background(site, "srun", "--partition=local", "-N2", "sh", "-c", f"{CLOCK}")
-        time.sleep(8)
+        # Slurm's scheduler runs once a second, so both runs begin at the same point of a second.
+        time.sleep(9 - time.time() % 1)
         freed_at = time.time()
         site.scancel(blocker)
         last = float(srun.communicate(timeout=90)[0].split()[0])
@@ -123,12 +126,11 @@ def test_while_the_cloud_refuses_a_mixed_workload_starts_as_it_would_with_no_clo
     site.ec2.set_stock(0)
     # Slurm would otherwise schedule batch jobs only every 3 s, which would blur the comparison.
     prompt = {"SchedulerParameters": "batch_sched_delay=0,sched_interval=1"}
-    with_cloud = run_workload(
-        start(site, own_nodes=2, config={"sync": {"backoff": 1, "max_backoff": 1}}, settings=prompt)
-    )
+    site.scancel(start(site, own_nodes=2, config={"sync": {"backoff": 1, "max_backoff": 1}}, settings=prompt))
+    with_cloud = run_workload()
     assert site.ec2.count("launch") > 2
     site.stop_daemon()
-    without = run_workload(submit(site, "sleep 1000", "-N2"))
+    without = run_workload()
     print(f"With the cloud refusing: {with_cloud}\nWith no daemon: {without}")
     assert (
         with_cloud[0] < with_cloud[1] <= with_cloud[2] + 0.5 and with_cloud[2] < with_cloud[3] < with_cloud[4]
