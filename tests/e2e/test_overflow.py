@@ -135,6 +135,7 @@ def test_while_the_cloud_refuses_a_mixed_workload_starts_as_it_would_with_no_clo
     assert (
         with_cloud[0] < with_cloud[1] <= with_cloud[2] + 0.5 and with_cloud[2] < with_cloud[3] < with_cloud[4]
     )
+    # From 24.11, a cancelled job sometimes takes 1.7 s longer to free its nodes, with no daemon too.
     assert all(at < other + 2.5 for at, other in zip(with_cloud, without, strict=True))
 
 
