@@ -24,7 +24,7 @@ class ConstraintSimulation(WithFeatures):
         super().__init__(seed, trace)
         self._choices = Random(f"constraints {seed}")
         self._without_requeue = set()
-        ModelGate(self)
+        ModelGate(self, waits_for_boot=True)
 
     def start(self):
         # These come late enough to find warm nodes.

@@ -6,7 +6,8 @@ from slurm_burst.daemon.requests import Request
 class ModelGate:
     """`lets_by` says whether a job that arrives is let by unchecked, as when too many wait already."""
 
-    def __init__(self, simulation, lets_by=lambda job: False):
+    def __init__(self, simulation, lets_by=lambda job: False, waits_for_boot=False):
+        self._waits_for_boot = waits_for_boot  # as the real one does; a budget's check comes sooner anyway
         self.sim, self._lets_by = simulation, lets_by
         # Each holds runs, as a job's id and restarts.
         self._arrived, self._released, self._let_by = set(), set(), set()
@@ -33,7 +34,9 @@ class ModelGate:
     def _release(self, done):
         for job in self._waiting():
             has_seen = job.started_at + self.sim.clock_error <= done.jobs_as_of
-            if has_seen and job.id not in done.plan.unchecked:
+            nodes = (done.fresh_nodes.get(name) for name in job.nodes)
+            is_booting = self._waits_for_boot and not all(node and node.powered for node in nodes)
+            if has_seen and not is_booting and job.id not in done.plan.unchecked:
                 self._released.add((job.id, job.restarts))
 
     def _has_returned(self, job):

@@ -183,7 +183,8 @@ class Restrictions:
         count = old.node_count or max(1, job.node_count)
         outlook = self._costs.outlook(job, count, old.over_budget_on)
         # One list of excluded nodes cannot serve the parts of a heterogeneous job.
-        fits_somewhere = outlook.other_nodes >= count and not job.het_id
+        ruled_out = self._prospects.nodes_to_exclude(job) - outlook.costly_nodes if outlook.reason else ()
+        fits_somewhere = outlook.other_nodes - len(ruled_out) >= count and not job.het_id
         if not outlook.reason or (fits_somewhere and not old.over_budget_on):
             return old.within_budget(), frozenset()
         self.reasons[job.id] = outlook.reason

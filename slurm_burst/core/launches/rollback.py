@@ -32,6 +32,13 @@ def roll_back_earlier_launches(demand: Demand, cause: Reason) -> Iterator[Decisi
 
     No node has heard of them, so the whole job can start over in another zone or source.
     """
+    job = demand.multi_node_job
     for peer in demand.peers:
-        if peer.record and peer.instance_state is InstanceState.NEW and peer.record.multi_node_job:
+        # Another job's instances would only be launched again, and in the same place.
+        if (
+            job
+            and peer.record
+            and peer.instance_state is InstanceState.NEW
+            and peer.record.multi_node_job == job.id
+        ):
             yield InstanceRetired(peer.record.id, reasons.REST_OF_JOB_REFUSED(cause=cause))
