@@ -12,6 +12,7 @@ from slurm_burst.core.instances import billing, orphans, serving, tracking
 from slurm_burst.core.jobs.old_runs import OldRuns
 from slurm_burst.core.money.budget import Budget
 from slurm_burst.daemon.cloud_calls import CloudCalls
+from tests.sim.constraint_simulation import ConstraintSimulation
 from tests.sim.grant_simulation import GrantSimulation
 from tests.sim.simulation import Simulation, violation
 
@@ -24,6 +25,16 @@ def test_every_promise_holds_through_a_storm_of_faults(first):
 @pytest.mark.parametrize("seed", [1, 3])
 def test_grants_hold_and_no_affordable_job_starves_through_a_storm_of_faults(seed):
     assert violation(seed, GrantSimulation) is None
+
+
+@pytest.mark.parametrize(
+    ("kind", "seed"),
+    [(GrantSimulation, 328), (GrantSimulation, 147), (ConstraintSimulation, 190)],
+    ids=["unlisted instance under a grant", "no affordable node suits", "another job's launch"],
+)
+@pytest.mark.long
+def test_storms_that_have_found_a_fault(kind, seed):
+    assert violation(seed, kind) is None
 
 
 def test_a_seed_tells_the_same_story_each_time():

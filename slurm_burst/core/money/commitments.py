@@ -56,10 +56,14 @@ def commit_to_grants(
     now, state = snapshot.now, snapshot.state
     if not state.money.spend:
         return
-    for (_, account), used in state.money.unbooked.items():
+    for (id, account), used in state.money.unbooked.items():
+        # The ledger stops counting an instance that its cloud does not know, though it may run on.
+        known, booked_until = state.instances.records.get(id), state.money.spend.as_of
+        if known and known.missing_since and known.billed_until:
+            booked_until = min(booked_until, known.billed_until)
         for grant in budget.grants_of(account):
             past = Commitment(used.queue, used.price or 0, min(now, used.end), used.start, grant)
-            budget.commit(past, since=state.money.spend.as_of)
+            budget.commit(past, since=booked_until)
     launches = (launch for launch in state.launches.records.values() if launch.is_awaited)
     asked = {name: launch.price or 0 for launch in launches for name in launch.nodes}
     unread = _instances_of_unread_nodes(snapshot)
